@@ -1,0 +1,1 @@
+"""Sources and writers. The engine knows them only through `source.py` and `sink.py`."""

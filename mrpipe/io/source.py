@@ -1,0 +1,70 @@
+"""What the engine asks of an input that lives in files."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, Generic, NoReturn, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+# Told of a record that cannot be parsed, with its key. It raises, or returns to have it left out.
+Reject = Callable[[Any, Exception], None]
+
+
+def refuse(key: object, error: Exception) -> NoReturn:
+    """The `Reject` that leaves nothing out."""
+    raise error
+
+
+class Split(ABC):
+    """A piece of a source that one worker reads by itself. It is small, and it pickles.
+
+    `str(split)` names it in messages, and `size` is its share of the work, in bytes.
+    """
+
+    size: int
+
+    @abstractmethod
+    def read(self, reject: Reject) -> Iterable[tuple[Any, Any]]:
+        """Its records, in order and lazily. Whatever `reject` raises must pass through."""
+
+    def locate(self, key: Any) -> str:
+        """Where a person finds the record, as in `a.txt, line 7`. Asked once, when a run fails."""
+        return str(self)
+
+
+class Source(ABC, Generic[K, V]):
+    """A lazy, splittable, re-readable iterable of pairs."""
+
+    @abstractmethod
+    def splits(self) -> Sequence[Split]:
+        """The pieces, in input order. A combiner sees them, so they depend on the source alone."""
+
+    def files(self) -> Sequence[str]:
+        """The paths or URLs that it reads, so that no output is written over them."""
+        return ()
+
+    def __iter__(self) -> Iterator[tuple[K, V]]:
+        return chain.from_iterable(split.read(refuse) for split in self.splits())
+
+    def preview(self, n: int = 8) -> dict[K, V]:
+        """The first `n` records."""
+        return dict(islice(self, n))
+
+
+class CountedSource(Source[K, V]):
+    """A source that knows each record's position, so the engine cuts it as it cuts a dict."""
+
+    @abstractmethod
+    def count(self) -> int:
+        """How many records there are."""
+
+    @abstractmethod
+    def between(self, start: int, stop: int) -> Split:
+        """The records from position `start` up to `stop`."""
+
+    def splits(self) -> Sequence[Split]:
+        return [self.between(0, self.count())]

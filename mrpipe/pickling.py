@@ -1,0 +1,56 @@
+"""Functions and data as cloudpickle bytes.
+
+cloudpickle sends a class from `__main__` by value, and knows it again when it comes home. But it
+then overwrites the class's methods with the travelled copies, whose globals are frozen. So `dumps`
+notes which classes were defined in this process, and `loads` leaves those alone.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import cloudpickle
+
+_defined_here: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, obj: object) -> Any:
+        if isinstance(obj, type):
+            _defined_here.setdefault(obj, True)
+        elif not isinstance(obj, FunctionType):
+            return NotImplemented
+        return super().reducer_override(obj)
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return partial(_fill_copy, found) if name == "_class_setstate" else found
+
+
+def _fill_copy(fill: Callable[[type, object], object], cls: type, state: object) -> None:
+    if not _defined_here.setdefault(cls, False):
+        fill(cls, state)
+
+
+def dumps(obj: object) -> bytes:
+    """Pickle anything that cloudpickle can.
+
+    >>> loads(dumps(lambda x: x + 1))(1)
+    2
+    """
+    file = io.BytesIO()
+    _Pickler(file, protocol=5).dump(obj)
+    return file.getvalue()
+
+
+def loads(data: bytes) -> Any:
+    """The inverse of `dumps`."""
+    return _Unpickler(io.BytesIO(data)).load()
