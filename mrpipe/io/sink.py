@@ -36,7 +36,7 @@ class Draft(ABC):
 
     @abstractmethod
     def write(self, index: int, batches: Iterable[Batch], schema: Any) -> Any:
-        """On a worker: write one part and return a small receipt. It may run twice, even at once."""
+        """On a worker: write one part, return a small receipt. It may run twice, even at once."""
 
     @abstractmethod
     def commit(self, receipts: Sequence[Any], schema: Any) -> Source[Any, Any]:
