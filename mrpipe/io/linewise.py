@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, pairwise, repeat
+from itertools import chain, compress, pairwise, repeat
 from typing import Any, TypeAlias, TypeVar
 
 from mrpipe.errors import ParseError, ReadError
@@ -89,6 +89,32 @@ class LineSource(FileSource[tuple[str, int], V]):
         with suppress(OSError, ReadError):
             return f"{file}, line {LineCounter(file, self.encoding).line_at(key[1])}"
         return str(file)
+
+
+def keeping(chunk: Chunk, marks: Iterable[object]) -> Chunk:
+    """The records whose marks are true."""
+    kept = list(marks)
+    offsets, values = chunk
+    return chunk if all(kept) else (list(compress(offsets, kept)), list(compress(values, kept)))
+
+
+def parsed(
+    chunk: Chunk, parse: Callable[[Sequence[Any]], list[Any]], complain: Complain
+) -> Iterator[Chunk]:
+    """Parse a chunk at one go. If that raises `ValueError`, parse its records one by one."""
+    offsets, raw = chunk
+    try:
+        values = parse(raw)
+    except ValueError as error:
+        cause = str(error)
+    else:
+        yield offsets, values
+        return
+    if len(raw) == 1:
+        complain(offsets[0], cause)
+    else:
+        for offset, record in zip(offsets, raw):
+            yield from parsed(([offset], [record]), parse, complain)
 
 
 def _regroup(chunks: Iterable[Chunk], grain: int) -> Iterator[tuple[int, list[Any]]]:

@@ -18,10 +18,13 @@ PART = re.compile(r"part-\d{5,}\.(pickle|jsonl|csv|parquet)")
 Manifest = dict[str, Any]
 
 
+def damaged(folder: Place) -> ReadError:
+    return ReadError(f"{folder / MANIFEST} is damaged. Remove the result and write it again.")
+
+
 def load(folder: Place) -> Manifest:
     """The folder's manifest, which names nothing but parts."""
-    file = folder / MANIFEST
-    with file.open() as stream:
+    with (folder / MANIFEST).open() as stream:
         data = stream.read()
     try:
         manifest: Manifest = json.loads(data)
@@ -32,7 +35,7 @@ def load(folder: Place) -> Manifest:
     except (ValueError, LookupError, TypeError):
         sound = False
     if not sound:
-        raise ReadError(f"{file} is damaged. Remove the folder and write the result again.")
+        raise damaged(folder)
     if version != VERSION:
         raise ReadError(
             f"{folder} has format version {show(version)}, and this mrpipe knows version "

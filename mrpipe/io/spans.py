@@ -98,7 +98,7 @@ class FileSource(Source[K, V]):
         )
         # A split must not carry the list of every path.
         bare = replace(self, places=())
-        return [Spans(bare, group, grain) for group in _pack(spans, size)]
+        return [Spans(bare, group, grain) for group in pack(spans, size)]
 
     def __iter__(self) -> Iterator[tuple[K, V]]:
         # Uncut, so that a preview never waits for a plan.
@@ -115,7 +115,8 @@ def _grain(files: Sequence[File]) -> int:
     return max(_SMALLEST_BATCH, default_split_bytes(sum(file.size for file in files)))
 
 
-def _pack(spans: Iterable[Span], size: int) -> Iterator[list[Span]]:
+def pack(spans: Iterable[Span], size: int) -> Iterator[list[Span]]:
+    """Runs of consecutive spans, of at most `size` bytes unless one span is larger."""
     group: list[Span] = []
     filled = 0
     for span in spans:

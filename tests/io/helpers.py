@@ -20,3 +20,25 @@ def values(source):
     records = by_splits(source)
     assert repr(records) == repr(list(source))
     return [value for _, value in records]
+
+
+def table_rows(batches):
+    return [row for _, table in by_splits(batches) for row in table.to_pylist()]
+
+
+def written(sink, *parts):
+    """Write each list of pairs as one part, as a run does, and return the result's source."""
+    batches = [[([key for key, _ in part], [value for _, value in part])] for part in parts]
+    draft = sink.open()
+    try:
+        schema = draft.settle(list(map(draft.survey, batches))) if draft.needs_survey else None
+        return draft.commit(
+            [draft.write(n, part, schema) for n, part in enumerate(batches)], schema
+        )
+    except BaseException:
+        draft.discard()
+        raise
+
+
+def contents(folder):
+    return {str(path): path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}

@@ -1,0 +1,173 @@
+"""Rows as Arrow tables that hold the same values.
+
+Left alone, Arrow reads `True` among floats as 1.0, a naive time among zoned ones as UTC, and a
+string among bytes as bytes. So a column's kind is found and checked here first.
+
+A kind is `None` (no value yet), a type, `Zoned`, `Digits`, `[kind]` or `{name: kind}`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import chain
+from types import NoneType
+from typing import Any, NamedTuple, TypeAlias
+
+from mrpipe.errors import UsageError
+from mrpipe.extras import require
+from mrpipe.text import printable, show
+
+Kind: TypeAlias = Any
+
+
+class Zoned:
+    """The kind of datetimes that have a time zone. Arrow holds them in UTC."""
+
+
+class Digits(NamedTuple):
+    """The kind of decimals: how many digits they need on each side of the point."""
+
+    whole: int
+    fraction: int
+
+
+_ARROW_NAMES = {
+    None: "null",
+    bool: "bool",
+    int: "int64",
+    float: "float64",
+    str: "string",
+    bytes: "binary",
+    date: "date32",
+    datetime: "timestamp[us]",
+    time: "time64[us]",
+    timedelta: "duration[us]",
+}
+_MOST_DIGITS = 38
+
+
+def distinct_names(names: Iterable[str], argument: str) -> tuple[str, ...]:
+    """The column names that a user gave as `argument`."""
+    found = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else ()
+    if not found or not all(isinstance(n, str) for n in found) or len(set(found)) < len(found):
+        raise UsageError(f"{argument}= takes one or more distinct names, not {show(names)}.")
+    return found
+
+
+def kind_of(values: Sequence[Any]) -> Kind:
+    """The kind of the first value that is not `None`, widened for the others where it can be.
+
+    >>> kind_of([{"a": None}, {"a": 1, "b": ["x"]}, {"a": 0.5}])
+    {'a': <class 'float'>, 'b': [<class 'str'>]}
+    """
+    first = next((value for value in values if value is not None), None)
+    kind = type(first)
+    if kind is dict:
+        rows = [value for value in values if type(value) is dict]
+        names = dict.fromkeys(chain.from_iterable(rows))
+        return {name: kind_of([row.get(name) for row in rows]) for name in names}
+    if kind is list:
+        return [kind_of([item for value in values if type(value) is list for item in value])]
+    if kind is Decimal:
+        finite = [value for value in values if type(value) is Decimal and value.is_finite()]
+        whole = max((value.adjusted() + 1 for value in finite), default=0)
+        fraction = max((-int(value.as_tuple().exponent) for value in finite), default=0)
+        return Digits(max(whole, 1), max(fraction, 0))
+    if kind is int and float in map(type, values):
+        return float
+    if isinstance(first, datetime) and first.tzinfo:
+        return Zoned
+    return None if first is None else kind
+
+
+def widen(a: Kind, b: Kind) -> Kind:
+    """The kind of one column followed by another.
+
+    >>> widen({"x": int}, {"x": float, "y": None})
+    {'x': <class 'float'>, 'y': None}
+    """
+    if isinstance(a, dict) and isinstance(b, dict):
+        return {name: widen(a.get(name), b.get(name)) for name in a | b}
+    if isinstance(a, list) and isinstance(b, list):
+        return [widen(a[0], b[0])]
+    if isinstance(a, Digits) and isinstance(b, Digits):
+        return Digits(*map(max, a, b))
+    return b if a is None or (a, b) == (int, float) else a
+
+
+def _check(values: Sequence[Any], kind: Kind, ragged: bool) -> None:
+    found = Decimal if isinstance(kind, Digits) else datetime if kind is Zoned else kind
+    found = type(kind) if isinstance(kind, dict | list) else found
+    if strays := set(map(type, values)) - {NoneType, found, int if kind is float else found}:
+        stray = next(value for value in values if type(value) in strays)
+        raise ValueError(f"{show(stray)} is among values of type {found.__name__}")
+    if found not in (dict, list, datetime, time):
+        return
+    present = [value for value in values if value is not None]
+    if found is list:
+        _check(list(chain.from_iterable(present)), kind[0], ragged)
+    elif found is dict:
+        if not ragged and any(len(row) < len(kind) for row in present):
+            raise ValueError(f"a nested dict lacks some of the fields {show(tuple(kind))}")
+        for name, inner in kind.items():
+            _check([row.get(name) for row in present], inner, ragged)
+    elif any(bool(value.tzinfo) != (kind is Zoned) for value in present):
+        raise ValueError("only a column of datetimes can have time zones, and then all need one")
+
+
+def _arrow_type(kind: Kind) -> Any:
+    pa = require("pyarrow", "tables")
+    if isinstance(kind, dict):
+        return pa.struct([(name, _arrow_type(inner)) for name, inner in kind.items()])
+    if isinstance(kind, list):
+        return pa.list_(_arrow_type(kind[0]))
+    if isinstance(kind, Digits):
+        fraction = min(kind.fraction, _MOST_DIGITS)
+        return pa.decimal128(min(kind.whole + fraction, _MOST_DIGITS), fraction)
+    if kind is Zoned:
+        return pa.timestamp("us", "UTC")
+    if kind not in _ARROW_NAMES:
+        raise ValueError(f"Arrow has no type for a {kind.__name__}")
+    return pa.type_for_alias(_ARROW_NAMES[kind])
+
+
+def table(rows: Sequence[dict[str, Any]], kinds: dict[str, Kind], ragged: bool = True) -> Any:
+    """An Arrow table, or `ValueError`. A field that a row lacks is null.
+
+    So is one that a nested dict lacks, if `ragged`.
+
+    >>> table([{"n": 1}, {"n": None}], {"n": int}).to_pydict()
+    {'n': [1, None]}
+    """
+    pa = require("pyarrow", "tables")
+    if not kinds:
+        return pa.table({"": pa.nulls(len(rows))}).select([])
+    columns = {}
+    for name, kind in kinds.items():
+        values = [row.get(name) for row in rows]
+        try:
+            _check(values, kind, ragged)
+            columns[name] = pa.array(values, _arrow_type(kind))
+        except (ValueError, TypeError, OverflowError) as error:
+            cause = "a number is past 64 bits" if isinstance(error, OverflowError) else str(error)
+            raise ValueError(f"in column {show(name)}, {printable(cause)}") from None
+    return pa.table(columns)
+
+
+def present(arrow_table: Any, as_: str | None) -> Any:
+    """The table as `.batches(as_)` gives it."""
+    if as_ != "pandas":
+        return arrow_table
+    pd, types = require("pandas", "tables"), require("pyarrow", "tables").types
+
+    def dtype(arrow_type: Any) -> Any:
+        # NumPy's types would turn whole numbers into floats in a column that has a null.
+        if types.is_integer(arrow_type):
+            return pd.api.types.pandas_dtype(str(arrow_type).replace("u", "U").replace("i", "I"))
+        if types.is_boolean(arrow_type):
+            return pd.BooleanDtype()
+        return pd.ArrowDtype(arrow_type) if types.is_nested(arrow_type) else None
+
+    return arrow_table.to_pandas(types_mapper=dtype, ignore_metadata=True, use_threads=False)
