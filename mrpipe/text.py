@@ -34,15 +34,34 @@ def show(value: object) -> str:
         return f"<{type(value).__name__}>"
 
 
+def users_function(function: Any) -> Any:
+    """The function inside any partials, also those that mrpipe makes, as for `map_values`."""
+    while isinstance(function, functools.partial):
+        ours = (getattr(function.func, "__module__", None) or "").startswith("mrpipe.")
+        wrapped = [argument for argument in function.args if ours and callable(argument)]
+        function = wrapped[-1] if wrapped else function.func
+    return function
+
+
 def name_of(function: Any) -> str:
     """What a user would call this function.
 
     >>> name_of(functools.partial(max, 0))
     'max'
     """
-    while isinstance(function, functools.partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
+    function = users_function(function)
+    if isinstance(name := getattr(function, "__name__", None), str):
+        return name
+    text = show(function)
+    return type(function).__name__ if " at 0x" in text else text
+
+
+def where_is(function: Any) -> str:
+    """Its name, with its file and line if it has them."""
+    code = getattr(users_function(function), "__code__", None)
+    return name_of(function) + (
+        f" ({code.co_filename}, line {code.co_firstlineno})" if code else ""
+    )
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,0 +1,71 @@
+"""Where records are cut into splits, which a combiner sees, and into tasks, which nobody sees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# The length of the split that starts at a position.
+Cut = Callable[[int], int]
+
+_LONGEST_LAZY_TASK = 8192
+
+
+def growing(position: int) -> int:
+    """Splits grow with their position: fine for a few slow records, coarse for many quick ones.
+
+    The total plays no part, so a generator is cut as a dict of the same records is.
+
+    >>> growing(0), growing(100), growing(10**9)
+    (1, 5, 65536)
+    """
+    return min(1 + position // 24, 65536)
+
+
+def split_up(records: Iterable[T], position: int, cut: Cut) -> Iterator[Iterator[T]]:
+    """Lazy splits of records that start at `position`. Use each up before asking for the next."""
+    records = iter(records)
+    for first in records:
+        length = cut(position)
+        position += length
+        yield chain((first,), islice(records, length - 1))
+
+
+def whole_splits(start: int, size: int, cut: Cut | None) -> int:
+    """Where a task of about `size` records ends, if it must end where a split does."""
+    if cut is None:
+        return start + size
+    stop = start + cut(start)
+    while (further := stop + cut(stop)) <= start + size:
+        stop = further
+    return stop
+
+
+class Pace:
+    """Sizes the tasks of one phase.
+
+    Tasks shrink towards the end, so that workers finish together. They also stay near `seconds`
+    long, going by the last task that ended, so that progress moves and a retry costs little.
+    """
+
+    def __init__(self, workers: int, seconds: float | None) -> None:
+        self._workers = workers
+        self._seconds = seconds
+        self._most: float = 1 if seconds else float("inf")
+
+    def observe(self, units: int, seconds: float) -> None:
+        if self._seconds and units:
+            self._most = units * self._seconds / max(seconds, 1e-6)
+
+    def largest(self, total: int) -> int:
+        return -(-total // (3 * self._workers))
+
+    def size(self, position: int, total: int | None) -> int:
+        if total is None:
+            share = min(position / (8 * self._workers), _LONGEST_LAZY_TASK)
+        else:
+            share = min(total / 2, max(total - position, total / 32)) / (2 * self._workers)
+        return max(1, int(min(share, self._most)))

@@ -1,0 +1,121 @@
+"""Calling the mapper on each record, and gathering its pairs. These are the hottest loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from types import GeneratorType
+from typing import Any
+
+from mrpipe.engine.failures import Failed, caught, located
+from mrpipe.engine.tasks import Report
+from mrpipe.errors import ReadError, RuleError
+from mrpipe.io.source import Split
+from mrpipe.keys import ALWAYS_VALID, check_key
+from mrpipe.stages import Map, Pair, as_pair, items_of, pairs_of
+
+_NEVER_SKIPPED = (OSError, MemoryError, ReadError, RuleError)
+_NONE: Any = object()
+
+
+class Emitter:
+    """Turns records into pairs, and knows which record is to blame for an exception."""
+
+    def __init__(self, map: Map, report: Report, skip: int) -> None:
+        self.map = map
+        self.report = report
+        self.skip = skip
+        self.key: Any = None
+        self.split: Split | None = None
+
+    def pairs(self, records: Iterable[Pair]) -> Iterator[Any]:
+        """What the mapper emits, still unchecked: `into_groups` and `into_columns` check it."""
+        return chain.from_iterable(self._whole(records) if self.skip else self._lazy(records))
+
+    def into_groups(self, pairs: Iterable[Any], groups: dict[Any, list[Any]]) -> Pair | None:
+        """Add the pairs to `groups`, and return the last of them."""
+        find, pair = groups.get, _NONE
+        try:
+            for pair in pairs:
+                key, value = pair if type(pair) is tuple else as_pair(pair)
+                group = find(key)
+                if group is not None:
+                    group.append(value)
+                else:
+                    if type(key) not in ALWAYS_VALID:
+                        check_key(key)
+                    groups[key] = [value]
+        except BaseException as error:
+            raise self._blame(error, pair) from None
+        return None if pair is _NONE else pair
+
+    def into_columns(self, pairs: Iterable[Any], keys: list[Any], values: list[Any]) -> Pair | None:
+        """Add the pairs to two lists, and return the last of them."""
+        pair = _NONE
+        try:
+            for pair in pairs:
+                key, value = pair if type(pair) is tuple else as_pair(pair)
+                if type(key) not in ALWAYS_VALID:
+                    check_key(key)
+                keys.append(key)
+                values.append(value)
+        except BaseException as error:
+            raise self._blame(error, pair) from None
+        return None if pair is _NONE else pair
+
+    def reject(self, key: Any, error: BaseException, phase: str = "read") -> None:
+        """Leave a record out, or fail with it."""
+        failure = caught(error, phase, key)
+        skippable = isinstance(error, Exception) and not isinstance(error, _NEVER_SKIPPED)
+        if not skippable or len(self.report.skipped) >= self.skip:
+            raise Failed(located(failure, self.split))
+        self.report.skipped.append(failure)
+
+    def unreadable(self, error: BaseException) -> Failed:
+        return Failed(caught(error, "read"))
+
+    def _lazy(self, records: Iterable[Pair]) -> Iterator[Iterable[Any]]:
+        map, count = self.map, 0
+        try:
+            for key, value in records:
+                self.key = key
+                count += 1
+                try:
+                    output = map(key, value)
+                    if type(output) is not GeneratorType and type(output) is not list:
+                        output = items_of(output)
+                except BaseException as error:
+                    raise self._blame(error) from None
+                yield output
+        except Exception as error:
+            raise self.unreadable(error) from None
+        self.report.records += count
+
+    def _whole(self, records: Iterable[Pair]) -> Iterator[list[Pair]]:
+        """For `skip=`: a record's pairs and counts are kept only once it has mapped to its end."""
+        counters = self.report.counters
+        try:
+            for key, value in records:
+                self.key, before = key, counters.copy()
+                try:
+                    pairs = list(pairs_of(self.map(key, value)))
+                    for emitted, _ in pairs:
+                        check_key(emitted)
+                except BaseException as error:
+                    counters.clear()
+                    counters.update(before)
+                    self.reject(key, error, "map")
+                else:
+                    self.report.records += 1
+                    yield pairs
+        except Exception as error:
+            raise self.unreadable(error) from None
+
+    def _blame(self, error: BaseException, pair: Any = _NONE) -> Failed:
+        """If the last pair was malformed, say so in better words than Python's."""
+        if pair is not _NONE and isinstance(error, TypeError | ValueError):
+            try:
+                check_key(as_pair(pair)[0])
+            except (TypeError, ValueError) as clearer:
+                clearer.__context__, error = None, clearer
+        return Failed(located(caught(error, "map", self.key), self.split))

@@ -1,0 +1,216 @@
+"""What a job takes as data, and how each kind of it is cut into pieces for map tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from mrpipe.engine.blocks import Block, Ledger
+from mrpipe.engine.cuts import Cut, Pace, whole_splits
+from mrpipe.engine.mapping import Piece
+from mrpipe.engine.memory import batches
+from mrpipe.engine.ordered import Ordered, Span
+from mrpipe.engine.rows import Rows
+from mrpipe.errors import DuplicateKeyError
+from mrpipe.io.sink import Batch
+from mrpipe.io.source import CountedSource, Reject, Source, Split
+from mrpipe.keys import check_key
+from mrpipe.slips import check_data, not_a_record
+from mrpipe.stages import Pair
+from mrpipe.text import show
+
+_LARGEST_BATCH = 32 * 2**20  # However large the budget, lazy input is read only a little ahead.
+
+
+class Stream(NamedTuple):
+    """An iterable of pairs in the caller. One of unknown length can be read only once."""
+
+    items: Iterable[Any]
+    length: int | None
+
+    def records(self) -> Iterator[Pair]:
+        for item in self.items:
+            if not isinstance(item, tuple | list) or len(item) != 2:
+                raise not_a_record(item)
+            yield item  # type: ignore[misc]
+
+
+Data = Mapping[Any, Any] | Source[Any, Any] | Stream
+
+
+def as_data(data: Any) -> Data:
+    if isinstance(data, dict | Mapping | Source):
+        return data
+    check_data(data)
+    return Stream(data, len(data) if isinstance(data, Collection) else None)
+
+
+def records_of(data: Data) -> Iterable[Pair]:
+    """The records, read in the caller."""
+    if isinstance(data, Stream):
+        return data.records()
+    return data if isinstance(data, Source) else data.items()
+
+
+def to_dict(data: Data) -> dict[Any, Any]:
+    """A new dict of the records. Nothing is overwritten."""
+    if isinstance(data, dict | Mapping):
+        return dict(data)
+    whole = isinstance(data, Ordered)
+    columns = data.between(0, data.count()).batches() if isinstance(data, Ordered) else None
+    result: dict[Any, Any] = {}
+    for keys, values in columns or _columns(records_of(data), None):
+        before = len(result)
+        for key in () if whole else keys:
+            check_key(key)
+        result.update(zip(keys, values))
+        if len(result) != before + len(keys):
+            raise _duplicate(set(islice(result, before)), keys)
+    return result
+
+
+def keep(data: Data, ledger: Ledger) -> Ordered:
+    """The records, read in the caller and put in blocks."""
+    buckets = []
+    for keys, values in _columns(records_of(data), _batch_limit(ledger)):
+        block = ledger.depot.put(Rows(range(len(keys)), keys, values), ledger.free)
+        ledger.enter([block])
+        buckets.append([block])
+    return Ordered(buckets, ledger)
+
+
+class Feed:
+    """Cuts one input into pieces. `total` is its size, in bytes for files and else in records."""
+
+    def __init__(self, data: Data, ledger: Ledger) -> None:
+        if isinstance(data, Ordered) and data.ledger is not ledger:
+            data = Stream(data, data.count())  # From another executor, so through the caller.
+        self.data, self.ledger = data, ledger
+        self.splits: Sequence[Split] | None = None
+        self.shelved: list[Block] = []
+        if isinstance(data, dict | Mapping):
+            self.total: int | None = len(data)
+        elif isinstance(data, Stream):
+            self.total = data.length
+        elif isinstance(data, CountedSource):
+            self.total = data.count()
+        else:
+            self.splits = data.splits()
+            self.total = sum(split.size for split in self.splits)
+
+    def whole(self, cut: Cut | None) -> Iterator[tuple[Piece, int]]:
+        """All of it as one piece, with its size, for a task in the calling thread."""
+        data, total = self.data, self.total or 0
+        if self.splits is not None:
+            yield Piece(self.splits), total
+        elif isinstance(data, CountedSource):
+            yield Piece([data.between(0, total)], 0, cut), total
+        else:
+            yield Piece([_InPlace(records_of(data))], 0, cut), total
+
+    def pieces(self, cut: Cut | None, pace: Pace) -> Iterator[tuple[Piece, int]]:
+        """Pieces with their sizes. Each is cut when it is asked for."""
+        if self.splits is not None:
+            return self._of_files(self.splits, pace)
+        if isinstance(self.data, CountedSource):
+            return self._of_positions(self.data, cut, pace)
+        return self._from_caller(cut, pace)
+
+    def _of_files(self, splits: Sequence[Split], pace: Pace) -> Iterator[tuple[Piece, int]]:
+        position = start = 0
+        while start < len(splits):
+            most, size, stop = pace.size(position, self.total), splits[start].size, start + 1
+            while stop < len(splits) and size + splits[stop].size <= most:
+                size, stop = size + splits[stop].size, stop + 1
+            yield Piece(splits[start:stop]), size
+            position, start = position + size, stop
+
+    def _of_positions(
+        self, source: CountedSource[Any, Any], cut: Cut | None, pace: Pace
+    ) -> Iterator[tuple[Piece, int]]:
+        start, total = 0, self.total or 0
+        while start < total:
+            size = pace.size(start, total)
+            if isinstance(source, Ordered):
+                size = source.snap(start, size, pace.largest(total))
+            stop = min(whole_splits(start, size, cut), total)
+            yield Piece([source.between(start, stop)], start, cut), stop - start
+            start = stop
+
+    def _from_caller(self, cut: Cut | None, pace: Pace) -> Iterator[tuple[Piece, int]]:
+        depot, limit, start = self.ledger.depot, _batch_limit(self.ledger), 0
+        reader = _Reader(self.data)
+        while True:
+            count = whole_splits(start, pace.size(start, self.total), cut) - start
+            blocks: list[Block] = []
+            # A task may end anywhere unless it combines. Then all but its first block may spill.
+            for keys, values in islice(reader.take(count, limit), None if cut else 1):
+                room = 0 if blocks and depot.limit else float("inf")
+                blocks.append(depot.put(Rows(range(len(keys)), keys, values), room))
+                if blocks[-1].shelved:
+                    self.shelved.append(blocks[-1])
+                    self.ledger.enter(blocks[-1:])
+            if not blocks:
+                break
+            stop = start + sum(block.rows for block in blocks)
+            span = Span([[block] for block in blocks], depot, start, start, stop)
+            yield Piece([span], start, cut), stop - start
+            start = stop
+        if reader.error is not None:
+            raise reader.error
+
+
+@dataclass
+class _InPlace(Split):
+    records: Iterable[Pair]
+
+    def read(self, reject: Reject) -> Iterable[Pair]:
+        return self.records
+
+    def __str__(self) -> str:
+        return ""
+
+
+class _Reader:
+    """Takes records as columns. An error waits until the records before it have been mapped."""
+
+    def __init__(self, data: Data) -> None:
+        self.error: Exception | None = None
+        self._keys = iter(data) if isinstance(data, Mapping) else None
+        self._items = iter(data.values()) if isinstance(data, Mapping) else self._guarded(data)
+
+    def take(self, count: int, limit: int | None) -> Iterator[Batch]:
+        items, keys = islice(self._items, count), self._keys
+        if keys is None:
+            return _columns(items, limit)
+        return ((list(islice(keys, len(values))), values) for values in batches(items, limit))
+
+    def _guarded(self, data: Data) -> Iterator[Any]:
+        try:
+            yield from records_of(data)
+        except Exception as error:
+            self.error = error
+
+
+def _batch_limit(ledger: Ledger) -> int | None:
+    depot = ledger.depot
+    return min(depot.limit or _LARGEST_BATCH, _LARGEST_BATCH) if depot.pickled else None
+
+
+def _columns(records: Iterable[Pair], limit: int | None) -> Iterator[Batch]:
+    for batch in batches(records, limit):
+        yield list(map(itemgetter(0), batch)), list(map(itemgetter(1), batch))
+
+
+def _duplicate(seen: set[Any], keys: Iterable[Any]) -> DuplicateKeyError:
+    for key in keys:
+        if key in seen:
+            break
+        seen.add(key)
+    return DuplicateKeyError(
+        f"The key {show(key)} comes twice, and a dict can hold it only once. To keep all its "
+        "values use mapreducer(map, folds.collect), or choose one with folds.first or folds.last."
+    )

@@ -1,0 +1,134 @@
+"""The phases of a stage and of an output, as the caller drives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, pairwise
+from typing import Any
+
+from mrpipe.engine.blocks import Block
+from mrpipe.engine.cuts import Pace
+from mrpipe.engine.inputs import Feed
+from mrpipe.engine.mapping import Piece, map_task
+from mrpipe.engine.ordered import Ordered, Span
+from mrpipe.engine.parcels import Parcel
+from mrpipe.engine.progress import Progress
+from mrpipe.engine.reducing import reduce_task, reroute_task
+from mrpipe.engine.schedule import Done
+from mrpipe.engine.site import Order, Site
+from mrpipe.engine.tasks import Work
+from mrpipe.io.sink import Draft
+from mrpipe.io.source import Source
+from mrpipe.stages import Stage
+
+# Makes a phase's first event from its name, total and unit.
+Announce = Callable[[str, int | None, str], Progress]
+Placed = list[tuple[int, Block]]
+
+
+def map_phase(
+    site: Site, sides: Sequence[tuple[Stage, Parcel, Feed]], skip: int, announce: Announce
+) -> list[Done]:
+    """Map each side's input in turn, into one set of partitions."""
+    executor, numbers = site.executor, count()
+    pace = Pace(executor.workers, executor.task_seconds)
+
+    def orders() -> Iterator[Order]:
+        for stage, parcel, feed in sides:
+            partitions = 1 if stage.reduce is None else site.partitions
+            cut = executor.cut(feed.total) if stage.combines else None
+            for piece, units in feed.whole(cut) if site.inline else feed.pieces(cut, pace):
+                yield Order(parcel, (piece, partitions, skip), _label(piece), next(numbers), units)
+
+    totals = [feed.total for _, _, feed in sides]
+    total = None if None in totals else sum(filter(None, totals))
+    unit = "bytes" if any(feed.splits is not None for _, _, feed in sides) else "records"
+    maps = site.run(map_task, orders(), announce("map", total, unit), pace, skip)
+    for _, _, feed in sides:
+        site.ledger.release(feed.shelved)
+    return maps
+
+
+def placed_blocks(maps: Sequence[Done]) -> Placed:
+    """The blocks of a map phase, with orders that run on from one task to the next."""
+    placed, offset = [], 0
+    for done in maps:
+        blocks = done.report.blocks
+        placed += [(p, b._replace(base=b.base + offset)) for p, b in blocks] if offset else blocks
+        offset += done.report.rows
+    return placed
+
+
+def reduce_phase(
+    site: Site, parcel: Parcel, maps: Sequence[Done], announce: Announce
+) -> tuple[Ordered, list[Done]]:
+    placed, total = placed_blocks(maps), sum(done.report.rows for done in maps)
+    if any(done.report.unrouted for done in maps):
+        placed = _rerouted(site, [block for _, block in placed], total, announce)
+    heavy = sum(block.weight for _, block in placed) > 2**23
+    buckets = min(site.partitions * (4 if heavy else 1), max(site.partitions, 64))
+    orders = [
+        Order(
+            parcel,
+            (blocks, total, buckets),
+            f"partition {place}",
+            min(block.base + block.first for block in blocks),
+            sum(block.rows for block in blocks),
+        )
+        for place, blocks in _by_place(placed)
+    ]
+    orders.sort(key=lambda order: order.first)
+    start = announce("reduce", sum(order.units for order in orders), "rows")
+    reduces = site.run(reduce_task, orders, start)
+    site.ledger.release(block for _, block in placed)
+    results = _by_place([each for done in reduces for each in done.report.blocks])
+    return Ordered((blocks for _, blocks in results), site.ledger), reduces
+
+
+def write_phase(site: Site, draft: Draft, data: Ordered, announce: Announce) -> Source[Any, Any]:
+    """Have the workers write `data`, in parts that depend on its length alone."""
+    total, parcel = data.count(), site.executor.pack(draft)
+    parts = max(min(-(-total // 1000), 16), -(-total // 10**6))
+    spans = [
+        data.between(a, b) for a, b in pairwise(total * i // (parts or 1) for i in range(parts + 1))
+    ]
+
+    def on_each(function: Callable[..., None], *arguments: Any) -> list[Any]:
+        orders = (
+            Order(parcel, (index, span, *arguments), f"part {index}", index, span.size)
+            for index, span in enumerate(spans)
+        )
+        ended = site.run(function, orders, announce("write", total, "records"))
+        return [done.report.value.open() for done in ended if done.report.value]
+
+    schema = draft.settle(on_each(_survey_task) if draft.needs_survey else [])
+    return draft.commit(on_each(_write_task, schema), schema)
+
+
+def _survey_task(draft: Draft, work: Work, index: int, span: Span) -> None:
+    work.report.value = Parcel.packed(draft.survey(work.watched(span.batches(), 0)))
+
+
+def _write_task(draft: Draft, work: Work, index: int, span: Span, schema: Any) -> None:
+    work.report.value = Parcel.packed(draft.write(index, work.watched(span.batches(), 0), schema))
+    if work.tick is not None:
+        work.tick(span.size)
+
+
+def _rerouted(site: Site, blocks: list[Block], total: int, announce: Announce) -> Placed:
+    order = Order(site.executor.pack(None), (blocks, site.partitions), "the shuffle", 0, total)
+    [done] = site.run(reroute_task, [order], announce("shuffle", total, "rows"))
+    site.ledger.release(blocks)
+    return done.report.blocks
+
+
+def _by_place(placed: Placed) -> list[tuple[int, list[Block]]]:
+    places: dict[int, list[Block]] = {}
+    for place, block in placed:
+        places.setdefault(place, []).append(block)
+    return sorted(places.items())
+
+
+def _label(piece: Piece) -> str:
+    parts = piece.parts
+    return " through ".join(map(str, parts if len(parts) < 2 else (parts[0], parts[-1])))

@@ -1,0 +1,68 @@
+"""Which partition a key belongs to, the same in every process.
+
+`hash()` of text changes from process to process, and equal keys may pickle and print differently.
+So keys get a stable hash, by the same rules as the builtin one: keys that a dict takes for one get
+the same number. A key with a `__hash__` of its own making may equal anything, and has none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from itertools import repeat
+from operator import mod
+from typing import Any
+from zlib import crc32
+
+
+class Unroutable(Exception):
+    """A key has no stable hash. Its stage is routed by a dict of its distinct keys."""
+
+
+def stable_hashes(keys: Sequence[Any]) -> Iterable[int]:
+    """The stable hash of each key, at C speed for the usual kinds."""
+    kinds = set(map(type, keys))
+    if kinds == {str}:
+        try:
+            return list(map(crc32, map(str.encode, keys)))
+        except UnicodeEncodeError:
+            pass
+    return map(hash if kinds <= {int, float, bool} else stable_hash, keys)
+
+
+def stable_hash(key: Any) -> int:
+    """
+    >>> stable_hash(("a", 1)) == stable_hash(("a", 1.0)) != stable_hash(("b", 1))
+    True
+    """
+    return _HASHERS.get(type(key).__hash__, _hash_other)(key)
+
+
+def places(hashes: Iterable[int], count: int, salt: int = 0) -> list[int]:
+    """Spread hashes over `count` places, even if they are all multiples of `count`."""
+    return list(map(mod, map(hash, zip(repeat(salt), hashes)), repeat(count)))
+
+
+def _hash_other(key: Any) -> int:
+    kind: Any = type(key)
+    if key is None:
+        return 0
+    if kind.__module__ == "numpy" and getattr(key, "ndim", None) == 0 and key.dtype.kind in "biuf":
+        return hash(key)
+    if isinstance(key, Enum) and kind.__eq__ is object.__eq__:
+        return stable_hash(key.name)
+    raise Unroutable
+
+
+_HASHERS: dict[Any, Callable[[Any], int]] = {
+    str.__hash__: lambda key: crc32(str.encode(key, "utf-8", "surrogatepass")),
+    bytes.__hash__: crc32,
+    tuple.__hash__: lambda key: hash(tuple(map(stable_hash, key))),
+    frozenset.__hash__: lambda key: hash(frozenset(map(stable_hash, key))),
+    date.__hash__: date.toordinal,
+    datetime.__hash__: lambda key: hash(key - datetime.min if key.utcoffset() is None else key),
+    **{kind.__hash__: hash for kind in (int, float, complex, Decimal, Fraction, timedelta)},
+}

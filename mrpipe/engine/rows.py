@@ -1,0 +1,93 @@
+"""Rows in columns, and the three things that the shuffle does to them."""
+
+from __future__ import annotations
+
+import gc
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from operator import itemgetter, lt
+from typing import Any, NamedTuple
+
+
+class Rows(NamedTuple):
+    """Rows by rising order, which is `base + orders[i]`. If `grouped`, each value is a list."""
+
+    orders: Sequence[int]
+    keys: Sequence[Any]
+    values: Sequence[Any]
+    grouped: bool = False
+    base: int = 0
+
+    def slice(self, start: int, stop: int) -> Rows:
+        if start <= 0 and stop >= len(self.keys):
+            return self
+        orders, keys, values, grouped, base = self
+        return Rows(orders[start:stop], keys[start:stop], values[start:stop], grouped, base)
+
+
+class CollectorPaused:
+    """For loops that make many containers and no cycles, and that call no mapper or reducer."""
+
+    def __enter__(self) -> None:
+        self.was_on = gc.isenabled()
+        gc.disable()
+
+    def __exit__(self, *_: object) -> None:
+        if self.was_on:
+            gc.enable()
+
+
+def scatter(rows: Rows, places: Sequence[int], count: int) -> Iterator[tuple[int, Rows]]:
+    """Send row `i` to place `places[i]`, of `count` places. Empty places are left out."""
+    picks: list[list[int]] = [[] for _ in range(count)]
+    deque(map(list.append, map(picks.__getitem__, places), range(len(places))), maxlen=0)
+    return ((place, _select(rows, picked)) for place, picked in enumerate(picks) if picked)
+
+
+def regroup(pieces: Iterable[Rows]) -> Rows:
+    """One row for each key, with its values in the order of the pieces. It takes their lists."""
+    groups: dict[Any, list[Any]] = {}
+    firsts: list[int] = []
+    find, first = groups.get, firsts.append
+    with CollectorPaused():
+        for orders, keys, values, grouped, base in pieces:
+            add = list.extend if grouped else list.append
+            for order, key, value in zip(orders, keys, values):
+                group = find(key)
+                if group is None:
+                    groups[key] = value if grouped else [value]
+                    first(base + order)
+                else:
+                    add(group, value)
+        return _in_order(Rows(firsts, list(groups), list(groups.values()), True))
+
+
+def interleave(pieces: Iterable[Rows]) -> Rows:
+    """All the rows of a reduce phase's pieces, by rising order."""
+    orders: list[int] = []
+    keys: list[Any] = []
+    values: list[Any] = []
+    with CollectorPaused():
+        for rows in pieces:
+            orders += rows.orders
+            keys += rows.keys
+            values += rows.values
+        return _in_order(Rows(orders, keys, values))
+
+
+def _in_order(rows: Rows) -> Rows:
+    orders = rows.orders
+    if all(map(lt, orders, islice(orders, 1, None))):
+        return rows
+    return _select(rows, sorted(range(len(orders)), key=orders.__getitem__))
+
+
+def _select(rows: Rows, picked: list[int]) -> Rows:
+    if len(picked) == 1:
+        return rows.slice(picked[0], picked[0] + 1)
+    pick = itemgetter(*picked)
+    orders, keys, values, grouped, base = rows
+    if type(orders) is range:
+        return Rows(picked, pick(keys), pick(values), grouped, base + orders.start)
+    return Rows(pick(orders), pick(keys), pick(values), grouped, base)

@@ -1,0 +1,106 @@
+"""The run loop: keep the workers fed, and on a failure wait only for what could come before it.
+
+A phase fails with its earliest failure, not with the one that happens first. Tasks come by rising
+`floor`, the best rank that a failure of theirs could have. So once a failure is known, tasks whose
+floor is behind it are cancelled or never made, and the others run on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import NamedTuple
+
+from mrpipe.engine.executor import Executor
+from mrpipe.engine.failures import PHASES, Failure, Rank, caught
+from mrpipe.engine.tasks import Report, Task
+from mrpipe.errors import MrpipeError, WorkerError
+
+
+class Done(NamedTuple):
+    """What is remembered of a task. Its arguments are not."""
+
+    label: str
+    floor: Rank
+    units: int
+    report: Report
+
+
+def window(executor: Executor) -> int:
+    """How many tasks are out at once: one running and one ready for each worker."""
+    return 2 * executor.workers
+
+
+def run_tasks(
+    executor: Executor, tasks: Iterator[Task], skip: int, heard: Callable[[Done | None], None]
+) -> tuple[list[Done], Failure | None]:
+    """The tasks that ended, in the order given, and the earliest failure if there is one.
+
+    `heard` is told of each task as it ends, and of None now and then while none does.
+    """
+    running: dict[Future[Report], tuple[int, Task]] = {}
+    ended: dict[int, Done] = {}
+    failure: Failure | None = None
+    made, skipped, more, most = 0, 0, True, window(executor)
+    try:
+        while True:
+            while more and len(running) < most:
+                try:
+                    task = next(tasks, None)
+                except Exception as error:  # The caller could not read or pack the input.
+                    report = Report(failure=caught(error, "read", order=made))
+                    ended[made], task = Done("", (0, made), 0, report), None
+                    failure = _earliest(ended, skip)
+                if task is None or (failure is not None and task.floor > failure.rank):
+                    more = False
+                else:
+                    running[executor.submit(task)] = made, task
+                    made += 1
+            if not running:
+                return [ended[index] for index in sorted(ended)], failure
+            finished = executor.wait(running)
+            for future in finished:
+                index, task = running.pop(future)
+                done = ended[index] = Done(
+                    task.label, task.floor, task.units, _report(future, task)
+                )
+                heard(done)
+                skipped += len(done.report.skipped)
+                if done.report.failure is not None or skipped > skip:
+                    failure = _earliest(ended, skip)
+            if not finished:
+                heard(None)
+            elif failure is not None:
+                more = more and failure.rank[0] > PHASES["map"]
+                late = [f for f, (_, task) in running.items() if task.floor > failure.rank]
+                executor.cancel(late)
+                for future in late:
+                    del running[future]
+    finally:
+        if running:
+            executor.cancel(list(running))
+
+
+def _report(future: Future[Report], task: Task) -> Report:
+    try:
+        return future.result()
+    except Exception as error:
+        if not isinstance(error, MrpipeError):
+            cause, error = error, WorkerError(f"The executor failed on {task.label}: {error!r}")
+            error.__cause__ = cause
+        return Report(failure=caught(error, task.phase, order=task.floor[1]))
+
+
+def _earliest(ended: dict[int, Done], skip: int) -> Failure | None:
+    """Among the tasks that have ended. One skipped record too many counts as a failure."""
+    failures = []
+    for _, (_, floor, _, report) in sorted(ended.items()):
+        failure = report.skipped[skip] if 0 <= skip < len(report.skipped) else report.failure
+        skip -= len(report.skipped)
+        if failure is not None:
+            # Only a reducer's failure knows its place in the whole phase.
+            failures.append(
+                failure if failure.phase == "reduce" else replace(failure, order=floor[1])
+            )
+    return min(failures, key=lambda failure: failure.rank, default=None)

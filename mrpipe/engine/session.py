@@ -1,0 +1,203 @@
+"""One run of a job. A job says what comes next, and the session does it."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from mrpipe.engine import context
+from mrpipe.engine.executor import Executor, Inline
+from mrpipe.engine.failures import Failed, add_note, caught, without_engine
+from mrpipe.engine.inputs import Data, Feed, Stream, as_data, keep, to_dict
+from mrpipe.engine.ordered import Ordered
+from mrpipe.engine.phases import map_phase, placed_blocks, reduce_phase, write_phase
+from mrpipe.engine.progress import Progress
+from mrpipe.engine.site import Site
+from mrpipe.engine.stats import Run, Skipped, StageStats, stage_stats
+from mrpipe.errors import LostBlockError, UsageError
+from mrpipe.io.sink import Draft, Sink
+from mrpipe.io.source import Source
+from mrpipe.stages import Pair, Stage
+from mrpipe.text import name_of, printable, show
+
+log = logging.getLogger("mrpipe")
+log.addHandler(logging.NullHandler())
+
+_ATTEMPTS = 4
+_NESTED = Inline(progress=False)
+
+
+class Session:
+    """Runs stages and steps in turn, and keeps the counters, skipped records and statistics.
+
+    Tools that watch or bend a run subclass it. With `only`, all runs on that executor.
+    """
+
+    def __init__(self, skip: int = 0, measures: bool = False, only: Executor | None = None) -> None:
+        self.id = os.urandom(4).hex()
+        self.skip, self.measures = skip, measures
+        self.only = only or (_NESTED if context.in_task.get() else None)
+        self.counters: context.Counters = {}
+        self.skipped: list[Skipped] = []
+        self.stages: list[StageStats] = []
+        self.rereadable = True
+        self._draft: Draft | None = None
+        self._sites: dict[int, Site] = {}
+        self._number = self._epoch = 0
+
+    def run(self, job: Apply, data: Any, executor: Executor, into: Sink | None = None) -> Run[Any]:
+        """Apply `job` to `data`, and leave nothing behind."""
+        counting = context.counters.set(self.counters)
+        try:
+            data = self.admit(data)
+            self._draft = into.open() if into else None
+            output = job(self, self._protected(data), executor)
+            result = to_dict(output) if self._draft is None else self._write(output, executor)
+            return Run(
+                result, context.finish_counters(self.counters), self.skipped, self.stages, self.id
+            )
+        except BaseException:
+            if self._draft is not None:
+                self._draft.discard()
+            raise
+        finally:
+            context.counters.reset(counting)
+            for site in self._sites.values():
+                site.close()
+
+    def admit(self, data: Any) -> Data:
+        """What a user gave as data, in a form that stages take."""
+        admitted = as_data(data)
+        if isinstance(admitted, Stream) and admitted.length is None:
+            self.rereadable = False
+        return self._protected(admitted)
+
+    def stage(self, sides: Sequence[tuple[Stage, Data]], executor: Executor) -> Ordered:
+        """Run one stage. A join has several sides, which differ in their mapper and input."""
+        site, stage, start = self._site(executor), sides[0][0], perf_counter()
+        self._number += 1
+        announce = partial(self._announce, stage.name)
+        try:
+            fed = [(each, self._pack(site, each), Feed(data, site.ledger)) for each, data in sides]
+            maps = map_phase(site, fed, self.skip - len(self.skipped), announce)
+            if stage.reduce is None:
+                output = Ordered(([block] for _, block in placed_blocks(maps)), site.ledger)
+                reduces = None
+            else:
+                output, reduces = reduce_phase(site, fed[0][1], maps, announce)
+        except Failed as failed:
+            failure = failed.failure
+        else:
+            for done in (*maps, *(reduces or ())):
+                context.add_counters(self.counters, done.report.counters)
+                for each in done.report.skipped:
+                    self.skipped.append(Skipped(each.key[0], each.explained(self._title(stage))))
+            seconds = perf_counter() - start
+            if self.measures:
+                self.stages.append(stage_stats(stage.name, maps, reduces, output.count(), seconds))
+            if log.isEnabledFor(logging.INFO):
+                what = f"gave {output.count():,} records in {seconds:.3f} s on {site.executor}"
+                log_event(logging.INFO, self.id, f"{self._title(stage)} {what}")
+            return output
+        log_event(logging.INFO, self.id, f"{self._title(stage)} failed with {show(failure.error)}")
+        raise failure.explained(self._title(stage))
+
+    def call(self, step: Callable[[dict[Any, Any]], Any], data: Data) -> Data:
+        """Run a plain function from a dict to data, here in the caller."""
+        given = to_dict(data)
+        try:
+            output = step(given)
+        except Exception as error:
+            add_note(error, f"mrpipe: in the step {name_of(step)}, which runs in the caller")
+            raise
+        self.ran_in_caller()
+        try:
+            return self._protected(as_data(output))
+        except UsageError:
+            raise UsageError(
+                f"The step {name_of(step)} returned {show(output)}. A step of a pipeline takes a "
+                "dict and returns a dict or a source. Apply anything else to the job's result."
+            ) from None
+
+    def ran_in_caller(self) -> None:
+        """User code has run here, and may have changed what the stages' functions refer to."""
+        self._epoch += 1
+
+    def repeatable(self, data: Data, executor: Executor) -> Data:
+        """`data`, in a form that several jobs can read."""
+        if isinstance(data, Stream) and data.length is None:
+            return keep(data, self._site(executor).ledger)
+        return data
+
+    def release(self, data: Data, *unless: Data) -> None:
+        """Free the blocks of a result that nothing will read again, unless it is one of those."""
+        if isinstance(data, Ordered) and not any(data is kept for kept in unless):
+            data.release()
+
+    def _write(self, data: Data, executor: Executor) -> Source[Any, Any]:
+        assert self._draft is not None
+        if not isinstance(data, Ordered):
+            data = self.stage([(Stage("copy", _same), data)], executor)
+        site = next(site for site in self._sites.values() if site.ledger is data.ledger)
+        self._number += 1
+        try:
+            return write_phase(site, self._draft, data, partial(self._announce, "output"))
+        except Failed as failed:
+            failure = failed.failure
+        raise failure.explained("the output")
+
+    def _site(self, executor: Executor) -> Site:
+        executor = self.only or executor
+        if id(executor) not in self._sites:
+            self._sites[id(executor)] = Site(executor, self.measures)
+        return self._sites[id(executor)]
+
+    def _pack(self, site: Site, stage: Stage) -> Any:
+        try:
+            return site.pack(stage, self._epoch)
+        except Exception as error:
+            raise Failed(caught(error, "map")) from None
+
+    def _protected(self, data: Data) -> Data:
+        if self._draft is not None and isinstance(data, Source):
+            self._draft.protect(data)
+        return data
+
+    def _announce(self, name: str, phase: str, total: int | None, unit: str) -> Progress:
+        return Progress(self.id, self._number, name, phase, 0, total, unit, 0.0)
+
+    def _title(self, stage: Stage) -> str:
+        return f"stage {self._number} ({printable(stage.name)})"
+
+
+def log_event(level: int, run: str, message: str) -> None:
+    log.log(level, "run %s: %s", run, message, extra={"run_id": run})
+
+
+Apply = Callable[[Session, Data, Executor], Data]
+
+
+def run(
+    job: Apply, data: Any, executor: Executor, skip: int, into: Sink | None, measures: bool
+) -> Run[Any]:
+    """Run a job. If a block is lost, start again, so long as the input can be read again."""
+    attempt = 1
+    while True:
+        session = Session(skip, measures)
+        try:
+            return session.run(job, data, executor, into)
+        except LostBlockError as error:
+            if not session.rereadable:
+                add_note(error, "mrpipe: the input is an iterator, so the run cannot start again")
+            if not session.rereadable or attempt == _ATTEMPTS:
+                raise without_engine(error) from error.__cause__
+            log_event(logging.WARNING, session.id, f"starting again: {printable(str(error))}")
+            attempt += 1
+
+
+def _same(key: Any, value: Any) -> list[Pair]:
+    return [(key, value)]

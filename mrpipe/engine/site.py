@@ -1,0 +1,131 @@
+"""One run on one executor: its blocks, its packed functions, and its phases of tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from mrpipe.engine.blocks import Depot, Ledger
+from mrpipe.engine.cuts import Pace
+from mrpipe.engine.executor import Executor, Inline
+from mrpipe.engine.failures import PHASES, Failed
+from mrpipe.engine.memory import task_limit
+from mrpipe.engine.parcels import Parcel
+from mrpipe.engine.progress import Display, Listener, Progress, Watch, in_notebook, on_terminal
+from mrpipe.engine.schedule import Done, run_tasks, window
+from mrpipe.engine.stores import Spill
+from mrpipe.engine.tasks import Task, Tick
+
+_MOST_PARTITIONS = 256
+
+
+class Order(NamedTuple):
+    """A task to be made: `function(shared, work, *arguments)`, on `units` of input from `first`."""
+
+    shared: Parcel
+    arguments: tuple[Any, ...]
+    label: str
+    first: int
+    units: int
+
+
+class Abandoned(KeyboardInterrupt):
+    """Ends a task on a thread when its phase is over."""
+
+
+class Site:
+    def __init__(self, executor: Executor, measures: bool) -> None:
+        self.executor, self.measures = executor, measures
+        self.inline = isinstance(executor, Inline)
+        store, memory, workers = executor.store, executor.memory, executor.workers
+        pickled = not executor.shares_memory or store is not None or memory is not None
+        self.partitions = (
+            1 if self.inline and not pickled else min(max(4 * workers, 8), _MOST_PARTITIONS)
+        )
+        self.listener, self._display = _listener(executor.progress)
+        self._parcels: dict[int, tuple[object, Parcel, int]] = {}
+        shelf = store.open() if store else Spill().open() if memory else None
+        capacity = 0 if store else memory / 4 if memory else float("inf")
+        self.ledger = Ledger(Depot(pickled, task_limit(memory, workers), shelf), capacity)
+
+    def pack(self, functions: object, epoch: int) -> Parcel:
+        """Packed once in a run, and again if user code in the caller has changed them."""
+        _, parcel, packed_in = self._parcels.get(id(functions), (None, None, None))
+        if parcel is None or packed_in != epoch:
+            fresh = self.executor.pack(functions)
+            parcel = parcel if parcel is not None and parcel.data == fresh.data else fresh
+            self._parcels[id(functions)] = functions, parcel, epoch
+        return parcel
+
+    def run(
+        self,
+        function: Callable[..., None],
+        orders: Iterable[Order],
+        start: Progress,
+        pace: Pace | None = None,
+        skip: int = 0,
+    ) -> list[Done]:
+        """Run one phase. It raises `Failed` with the phase's earliest failure."""
+        executor, ledger, phase = self.executor, self.ledger, start.phase
+        watch = None if self.listener is None else Watch(self.listener, start)
+        over = False
+
+        def give_up(_: int) -> None:
+            if over:
+                raise Abandoned
+
+        tick: Tick | None = give_up if executor.shares_memory else None
+        if self.inline:
+            tick = watch.advance if watch else None
+
+        def task(order: Order) -> Task:
+            room = ledger.free / (1 if self.inline else window(executor))
+            arguments = (ledger.depot, room, self.measures, *order.arguments)
+            parcel = Parcel(arguments) if executor.shares_memory else Parcel.packed(arguments)
+            floor = PHASES[phase], order.first
+            return Task(
+                function,
+                order.shared,
+                parcel,
+                start.run,
+                phase,
+                order.label,
+                floor,
+                order.units,
+                tick,
+            )
+
+        def heard(done: Done | None) -> None:
+            if done is not None:
+                ledger.enter(block for _, block in done.report.blocks)
+                if pace is not None:
+                    pace.observe(done.units, done.report.seconds)
+            if watch is not None and not self.inline:
+                watch.advance(done.units if done else 0)
+
+        try:
+            ended, failure = run_tasks(executor, map(task, orders), skip, heard)
+        finally:
+            over = True
+        if failure is not None:
+            raise Failed(failure)
+        if watch is not None:
+            lazy = start.total is None
+            watch.finish(sum(d.report.records for d in ended) if lazy else start.total or 0)
+        return ended
+
+    def close(self) -> None:
+        try:
+            self.ledger.close()
+        finally:
+            if self._display is not None:
+                self._display.close()
+
+
+def _listener(progress: bool | Listener | None) -> tuple[Listener | None, Display | None]:
+    if callable(progress):
+        return progress, None
+    if progress or (progress is None and (on_terminal() or in_notebook())):
+        display = Display(delay=0 if progress else 1)
+        return display, display
+    return None, None

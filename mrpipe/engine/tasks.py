@@ -1,0 +1,111 @@
+"""A task is what an executor runs, and a report is what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from time import perf_counter
+from typing import Any, TypeVar
+
+from mrpipe.engine import context
+from mrpipe.engine.blocks import Block, Depot
+from mrpipe.engine.failures import Failed, Failure, Rank, caught
+from mrpipe.engine.parcels import Parcel
+from mrpipe.engine.rows import Rows
+from mrpipe.errors import MrpipeError
+
+T = TypeVar("T")
+
+# In the caller's process, a task tells how many more units it has done. The answer may be to raise.
+Tick = Callable[[int], None]
+
+
+@dataclass(slots=True)
+class Report:
+    """What a task did. The caller takes one report for each task, however often it ran."""
+
+    blocks: list[tuple[int, Block]] = field(default_factory=list)  # With partition or bucket.
+    counters: context.Counters = field(default_factory=dict)
+    skipped: list[Failure] = field(default_factory=list)
+    failure: Failure | None = None
+    records: int = 0
+    pairs: int = 0  # Emitted by the mapper.
+    shuffled: int = 0  # Left after combining.
+    rows: int = 0
+    largest: tuple[int, str] = (0, "")  # The most values of one key, and the key as text.
+    unrouted: bool = False
+    value: Parcel | None = None
+    seconds: float = 0.0
+
+
+@dataclass(slots=True)
+class Work:
+    """A running task's means: where blocks go, how many bytes it may hand back, whom it tells."""
+
+    depot: Depot
+    room: float
+    measures: bool
+    tick: Tick | None
+    report: Report
+
+    def put(self, place: int, rows: Rows) -> None:
+        block = self.depot.put(rows, self.room)
+        if not block.shelved:
+            self.room -= block.size
+        self.report.blocks.append((place, block))
+
+    def watched(self, items: Iterable[T], units: int = 1) -> Iterable[T]:
+        """`items`, ticking `units` for each, often for slow ones and cheaply for quick ones."""
+        if self.tick is None:
+            return items
+        return chain.from_iterable(_ticking(iter(items), self.tick, units))
+
+
+@dataclass(slots=True)
+class Task:
+    """A picklable callable that returns a `Report`. It is safe to run again, or twice at once.
+
+    `shared` holds the user's functions, and is the same for a whole stage. `label` names the task's
+    input for messages. No failure of the task can rank before `floor`.
+    """
+
+    function: Callable[..., None]
+    shared: Parcel
+    arguments: Parcel
+    run: str
+    phase: str
+    label: str
+    floor: Rank
+    units: int
+    tick: Tick | None = None
+
+    def __call__(self) -> Report:
+        report, start = Report(), perf_counter()
+        counting, inside = context.counters.set(report.counters), context.in_task.set(True)
+        try:
+            shared = self.shared.open()
+            depot, room, measures, *arguments = self.arguments.open()
+            start = perf_counter()  # Imports are not the task's own work.
+            self.function(shared, Work(depot, room, measures, self.tick, report), *arguments)
+        except Failed as failed:
+            report.failure = failed.failure
+        except (MrpipeError, OSError, ImportError) as error:
+            report.failure = caught(error, self.phase, order=self.floor[1])
+        except Exception as error:  # Not foreseen, so its traceback is kept whole.
+            report.failure = Failure(error, self.phase, order=self.floor[1])
+        finally:
+            context.counters.reset(counting)
+            context.in_task.reset(inside)
+        report.seconds = perf_counter() - start
+        return report
+
+
+def _ticking(items: Iterator[Any], tick: Tick, units: int) -> Iterator[Iterable[Any]]:
+    stride = 1
+    for first in items:
+        start = perf_counter()
+        yield (first,)
+        yield islice(items, stride - 1)
+        tick(stride * units)
+        stride = min(2 * stride, 128) if perf_counter() - start < 0.01 else 1

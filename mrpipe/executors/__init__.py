@@ -1,0 +1,1 @@
+"""Places to run the engine's tasks. None of them knows what a task does."""

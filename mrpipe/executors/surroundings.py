@@ -1,0 +1,113 @@
+"""The state of the caller's process that a warm worker has to follow from run to run."""
+
+from __future__ import annotations
+
+import decimal
+import importlib
+import importlib.util
+import os
+import sys
+import time
+from importlib.machinery import ModuleSpec
+from operator import is_
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from mrpipe.engine import context
+
+
+class Surroundings(NamedTuple):
+    """A worker adopts these. It cannot unload code, so in a new `generation` it is replaced."""
+
+    generation: int
+    folder: str | None
+    path: list[str]
+    environment: dict[str, str]
+    arguments: list[str]
+    files: dict[str, str]  # Where the caller found each top-level module.
+    recursion_limit: int
+    decimals: dict[str, Any]
+    per_worker: frozenset[str]
+
+    def adopt(self) -> None:
+        if self.folder is not None:
+            os.chdir(self.folder)
+        sys.path[:], sys.argv[:] = self.path, self.arguments
+        for name in os.environ.keys() - self.environment.keys():
+            del os.environ[name]
+        os.environ.update(self.environment)
+        if hasattr(time, "tzset"):
+            time.tzset()
+        sys.setrecursionlimit(self.recursion_limit)
+        decimal.setcontext(decimal.Context(**self.decimals))
+        context.keep_only(self.per_worker)
+        _CallersFiles.files = self.files
+        if _CallersFiles not in sys.meta_path:
+            sys.meta_path.append(_CallersFiles)
+        importlib.invalidate_caches()
+
+
+class Observer:
+    """Looks at the caller's process. While nothing changes, it returns the same object."""
+
+    def __init__(self) -> None:
+        self._generation = 0
+        self._specs: list[Any] = []
+        self._seen: dict[str, Any] = {}
+        self._files: dict[str, str] = {}
+        self._last: Surroundings | None = None
+
+    def look(self) -> Surroundings:
+        self._look_at_modules()
+        try:
+            folder = os.getcwd()
+        except FileNotFoundError:
+            folder = None
+        numbers = decimal.getcontext()
+        decimals: dict[str, Any] = {
+            n: getattr(numbers, n) for n in ("prec", "rounding", "Emin", "Emax")
+        }
+        decimals["traps"] = [signal for signal, on in numbers.traps.items() if on]
+        now = Surroundings(
+            self._generation, folder, sys.path[:], dict(os.environ), sys.argv[:], self._files,
+            sys.getrecursionlimit(), decimals, context.live_tokens(),
+        )  # fmt: skip
+        if self._last is None or now != self._last:
+            self._last = now
+        return self._last
+
+    def _look_at_modules(self) -> None:
+        """A module that was reloaded, or dropped and imported again, has a new spec."""
+        modules = sys.modules.copy()
+        # Not getattr, which would wake modules that load lazily.
+        specs = [
+            _namespace(m).get("__spec__") if isinstance(m, ModuleType) else None
+            for m in modules.values()
+        ]
+        if len(specs) == len(self._specs) and all(map(is_, specs, self._specs)):
+            return
+        named = {name: spec for name, spec in zip(modules, specs) if isinstance(spec, ModuleSpec)}
+        self._generation += any(
+            self._seen.get(name, spec) is not spec for name, spec in named.items()
+        )
+        self._seen |= named
+        self._specs = specs
+        self._files = {
+            n: s.origin for n, s in named.items() if "." not in n and s.has_location and s.origin
+        }
+
+
+_namespace = vars(ModuleType)["__dict__"].__get__
+
+
+class _CallersFiles:
+    """The last finder, for a module that the caller loaded from a file not on `sys.path`."""
+
+    files: dict[str, str] = {}  # noqa: RUF012
+
+    @classmethod
+    def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        file = cls.files.get(name)
+        if file is None or not os.path.exists(file):
+            return None
+        return importlib.util.spec_from_file_location(name, file)

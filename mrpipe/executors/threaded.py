@@ -1,0 +1,41 @@
+"""`Threaded`: tasks on threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import copy_context
+from functools import partial
+from typing import Unpack
+
+from mrpipe.engine.executor import Options, worker_count
+from mrpipe.engine.tasks import Report, Task
+from mrpipe.executors.crew import Crewed, Hand
+
+
+class Threaded(Crewed):
+    """Runs on threads and copies nothing: for I/O, NumPy, Arrow and free-threaded Python.
+
+    >>> from mrpipe import map_values
+    >>> with Threaded(2):
+    ...     map_values(abs)({"a": -1, "b": -2})
+    {'a': 1, 'b': 2}
+    """
+
+    shares_memory = True
+
+    def __init__(self, workers: int | None = None, **options: Unpack[Options]) -> None:
+        super().__init__(**options)
+        self.workers = worker_count(workers)
+
+    def submit(self, task: Task) -> Future[Report]:
+        # In the caller's context, so that settings such as decimal's precision hold here too.
+        return self._enqueue(partial(copy_context().run, task))
+
+    def _hand(self) -> Hand:
+        return _Caller()
+
+
+class _Caller(Hand):
+    def run(self, item: Callable[[], Report]) -> Report:
+        return item()

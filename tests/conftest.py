@@ -1,0 +1,36 @@
+"""Settings and fixtures for all tests."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from mrpipe import Processes, Sequential, Testing, Threaded
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile(
+    "thorough", settings.get_profile("quick"), derandomize=False, max_examples=2000
+)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(scope="session")
+def processes():
+    """Two warm workers for any test that does not harm them. Pass it as `executor=`."""
+    executor = Processes(2)
+    yield executor
+    executor.shutdown()
+
+
+@pytest.fixture(params=["Sequential", "Testing", "Threaded", "Processes"])
+def executor(request):
+    """Each of the four executors in turn."""
+    if request.param == "Processes":
+        yield request.getfixturevalue("processes")
+        return
+    made = {"Sequential": Sequential, "Testing": Testing, "Threaded": lambda: Threaded(3)}
+    executor = made[request.param]()
+    yield executor
+    executor.shutdown()
