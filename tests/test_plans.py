@@ -1,0 +1,72 @@
+import re
+
+from mrpipe import (
+    Processes,
+    Threaded,
+    cogroup,
+    fanout,
+    folds,
+    iterate,
+    map_values,
+    mapreducer,
+    pipeline,
+)
+
+
+def never(*_):
+    raise AssertionError("explain ran a function")
+
+
+plain = mapreducer(never, never, name="plain")
+
+
+def rows(job):
+    return [re.split(r" {2,}", line.strip()) for line in job.explain().splitlines()[1:]]
+
+
+def test_it_says_which_stages_shuffle_and_combine():
+    job = pipeline(
+        plain,
+        mapreducer(never, never, never, name="combined"),
+        mapreducer(never, folds.sum),
+        map_values(never),
+        never,
+        cogroup(a=never, b=never),
+    )
+    assert rows(job) == [
+        ["1. plain", "map, shuffle, reduce", "Sequential()"],
+        ["2. combined", "map, combine, shuffle, reduce", "Sequential()"],
+        ["3. never -> folds.sum", "map, combine, shuffle, reduce", "Sequential()"],
+        ["4. map_values(never)", "map", "Sequential()"],
+        ["5. never", "takes a whole dict", "the caller"],
+        ["6. cogroup(a=never, b=never)", "map 2 inputs, shuffle, group", "Sequential()"],
+    ]
+
+
+def test_the_innermost_tie_wins_and_a_with_block_comes_last():
+    tied = pipeline(plain.on(Threaded(2)), iterate(plain, 2)).on(Processes(3))
+    with Threaded(5):
+        places = [row[2:] for row in rows(fanout(a=tied, b=plain))]
+    assert places == [["the caller"], ["Threaded(2)"], [], ["Processes(3)"], ["Threaded(5)"]]
+
+
+def test_loops_and_branches_are_nested_and_not_unrolled():
+    job = plain | iterate(fanout(left=plain | plain, right=never), 10**9, until=never)
+    assert [row[:2] for row in rows(job)][1:] == [
+        ["2. iterate", "at most 1,000,000,000 rounds"],
+        ["2.1. fanout", "gathers 2 results"],
+        ["2.1.left.1. plain", "map, shuffle, reduce"],
+        ["2.1.left.2. plain", "map, shuffle, reduce"],
+        ["2.1.right.1. never", "takes a whole dict"],
+        ["until never", "compares two whole dicts"],
+    ]
+
+
+def test_no_steps_and_thousands_of_steps_both_have_a_plan():
+    assert "copied" in pipeline().explain()
+    assert rows(pipeline(*[plain] * 2000))[-1][0] == "2000. plain"
+
+
+def test_a_name_cannot_command_the_terminal():
+    job = fanout(**{"\x1b[2J": mapreducer(never, never, name="a\nb\x1b[31m")})
+    assert rows(job)[1][0] == r"1.\x1b[2J.1. a\nb\x1b[31m"
