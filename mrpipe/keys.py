@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from datetime import date
+from datetime import date, timedelta
+from decimal import Decimal
 from typing import Any
 
 from mrpipe.errors import InvalidKeyError
-from mrpipe.pickling import dumps, loads
+from mrpipe.pickling import dumps_here, loads
 from mrpipe.text import show
 
 ALWAYS_VALID = frozenset({str, int, bytes, bool, type(None), date})
+_VALID_UNLESS_NAN = frozenset({float, complex, Decimal, timedelta})
 
 
 def check_key(key: object) -> None:
@@ -33,8 +35,14 @@ def _is_valid(key: Any) -> bool:
     kind = type(key)
     if kind in ALWAYS_VALID:
         return True
-    if kind is tuple or kind is frozenset:
+    if kind is tuple or kind is frozenset or _is_namedtuple(kind):
         return ALWAYS_VALID.issuperset(map(type, key)) or all(map(_is_valid, key))
-    if kind is float:
-        return bool(key == key)
-    return loads(dumps(key)) in {key}
+    if kind in _VALID_UNLESS_NAN or kind.__module__ == "numpy":
+        return key in {key} and bool(key == key)
+    return loads(dumps_here(key)) in {key}
+
+
+def _is_namedtuple(kind: Any) -> bool:
+    return bool(
+        kind.__bases__ == (tuple,) and "_fields" in vars(kind) and "__eq__" not in vars(kind)
+    )

@@ -11,22 +11,39 @@ import io
 import pickle
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
 
 _defined_here: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
+_by_address: WeakValueDictionary[int, type] = WeakValueDictionary()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: object) -> Any:
         if isinstance(obj, type):
             _defined_here.setdefault(obj, True)
+        elif isinstance(obj, CodeType):
+            # cloudpickle drops the file's name, and a worker's traceback needs it.
+            build, parts = self.dispatch_table[CodeType](obj)
+            return build, tuple(obj.co_filename if p == "<dynamic-code>" else p for p in parts)
         elif not isinstance(obj, FunctionType):
             return NotImplemented
         return super().reducer_override(obj)
+
+
+class _PicklerForHere(_Pickler):
+    def reducer_override(self, obj: object) -> Any:
+        if isinstance(obj, type):
+            _by_address[id(obj)] = obj
+            return _class_at, (id(obj),)
+        return NotImplemented if obj is _class_at else super().reducer_override(obj)
+
+
+def _class_at(address: int) -> type:
+    return _by_address[address]
 
 
 class _Unpickler(pickle.Unpickler):
@@ -48,6 +65,13 @@ def dumps(obj: object) -> bytes:
     """
     file = io.BytesIO()
     _Pickler(file, protocol=5).dump(obj)
+    return file.getvalue()
+
+
+def dumps_here(obj: object) -> bytes:
+    """Like `dumps`, but only for this process to load. Classes are not copied, so it is quick."""
+    file = io.BytesIO()
+    _PicklerForHere(file, protocol=5).dump(obj)
     return file.getvalue()
 
 

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mrpipe.pickling import dumps
+from mrpipe.pickling import dumps_here
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ def weigh(value: object) -> int:
     if type(value) in _FLAT:
         return sys.getsizeof(value)
     try:
-        return 64 + 2 * len(dumps(value))
+        return 64 + 2 * len(dumps_here(value))
     except Exception:  # It may never have to travel. If it does, that will be reported.
         return sys.getsizeof(value)
 
