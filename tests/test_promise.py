@@ -1,0 +1,133 @@
+"""The promises: every executor returns the reference loop's dict, bit for bit, and jobs compose."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mrpipe import (
+    Pool,
+    Processes,
+    Sequential,
+    Testing,
+    Threaded,
+    filter_items,
+    folds,
+    map_values,
+    mapreducer,
+    pipeline,
+    read_pickle,
+    read_text,
+    to_pickle,
+)
+from tests.generated import assert_agrees, cases, exactly, inputs, mappers
+
+
+@pytest.fixture(scope="module")
+def executors(processes):
+    with ThreadPoolExecutor(2) as threads:
+        own = [
+            Sequential(), Sequential(memory=1), Testing(), Threaded(1), Threaded(5),
+            Threaded(2, memory=1), Processes(1), Processes(3, memory=1), Pool(threads),
+        ]  # fmt: skip
+        yield [*own, processes]
+        for executor in own:
+            executor.shutdown()
+
+
+@given(cases, inputs)
+@settings(max_examples=max(80, settings().max_examples - 20))
+def test_every_executor_returns_the_reference_loops_dict(executors, case, data):
+    for executor in executors:
+        assert_agrees(case, data, executor)
+
+
+def as_float(n):
+    return Random(n).uniform(-1, 1) * 10 ** (n % 17)
+
+
+def add(_, values):
+    return sum(values)
+
+
+def float_job(keys):
+    return mapreducer(lambda key, n: [(n % keys, as_float(n)), (None, as_float(-n))], add, add)
+
+
+long_inputs = st.builds(
+    lambda length, step: {i: i * step % 1009 for i in range(length)},
+    st.integers(0, 1500),
+    st.integers(1, 1000),
+)
+
+
+@given(long_inputs, st.integers(1, 5), mappers())
+@settings(max_examples=20)
+def test_executors_agree_bit_for_bit_on_a_combiner_that_adds_floats(executors, data, keys, map):
+    first = mapreducer(lambda i, n: [(i * 7 % 900, n), *dict(map(i, n) or ()).items()], folds.sum)
+    steps = [first, filter_items(lambda _, n: n % 5), float_job(keys)]
+    expected = exactly(steps[2](steps[1](steps[0](data))))
+    alone = exactly(steps[2](data))
+    for executor in executors:
+        assert exactly(pipeline(*steps)(data, executor=executor)) == expected
+        assert exactly(steps[2](iter(data.items()), executor=executor)) == alone
+
+
+def test_that_combiner_does_show_the_cuts():
+    data = dict(enumerate(range(1000)))
+    uncut = add(None, [as_float(-n) for n in data.values()])
+    assert float_job(3)(data)[None] != uncut
+
+
+def test_executors_agree_bit_for_bit_on_files_and_arrays(executors, tmp_path):
+    (tmp_path / "n.txt").write_text("\n".join(map(str, range(3000))))
+    job = mapreducer(lambda _, n: [(int(n) % 2, np.array([as_float(int(n)), 0.1]))], folds.sum)
+    results = [exactly(job(read_text(tmp_path / "n.txt"), executor=each)) for each in executors]
+    assert results == [results[0]] * len(executors)
+
+
+def test_a_stored_result_is_cut_as_its_dict_is(executors, tmp_path):
+    data = dict(enumerate(range(5000)))
+    map_values(abs).run(data, into=to_pickle(tmp_path / "out"))
+    for executor in executors:
+        result = float_job(3)(read_pickle(tmp_path / "out"), executor=executor)
+        assert exactly(result) == exactly(float_job(3)(data))
+
+
+def test_steps_on_different_executors_are_cut_alike(processes):
+    data = dict(enumerate(range(2000)))
+    with Threaded(2) as threads:
+        job = (
+            map_values(abs).on(processes) | map_values(abs).on(threads) | float_job(2).on(processes)
+        )
+        assert exactly(job(data)) == exactly(float_job(2)(data))
+
+
+@given(cases, cases, cases, inputs)
+@settings(max_examples=40)
+def test_pipelines_compose_as_functions_do(a, b, c, data):
+    a, b, c = a.job, b.job, c.job
+    expected = exactly(c(b(a(data))))
+    for job in (pipeline(a, b, c), (a | b) | c, a | (b | c), pipeline(pipeline(), a, b | c)):
+        assert job.steps == (*a.steps, *b.steps, *c.steps)
+        assert exactly(job(data)) == expected
+
+
+@given(inputs)
+def test_the_empty_pipeline_copies_its_input(data):
+    for form in (data, list(data.items()), iter(data.items())):
+        copy = pipeline()(form)
+        assert copy is not data
+        assert exactly(copy) == exactly(data)
+
+
+@given(cases, inputs)
+@settings(max_examples=40)
+def test_a_pickled_job_is_the_same_job(case, data):
+    copy = pickle.loads(pickle.dumps(case.job))
+    assert repr(copy) == repr(case.job)
+    assert exactly(copy(data)) == exactly(case.model(data))
