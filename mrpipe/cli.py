@@ -1,0 +1,208 @@
+"""The command line: `mrpipe run`, `mrpipe trace` and `mrpipe check`."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import mrpipe
+from mrpipe.engine.executor import Executor, Options
+from mrpipe.engine.failures import without_engine
+from mrpipe.errors import MrpipeError, UsageError, WriteError
+from mrpipe.io.source import Source
+from mrpipe.jobs import AnyJob, Job
+from mrpipe.text import counted, printable, show
+
+_READERS = {
+    ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet",
+}  # fmt: skip
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit code: 1 if the job fails or breaks a rule, and 130 after Ctrl-C."""
+    arguments = _parser().parse_args(argv)
+    try:
+        with _results_only() as out:
+            arguments.command(arguments, load_job(arguments.job), _source(arguments), out)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As after `| head`.
+        return 0
+    except Exception as error:
+        print(_report(error), file=sys.stderr)
+        return 1
+    return 0
+
+
+def _run(arguments: argparse.Namespace, job: AnyJob, source: Source[Any, Any], out: TextIO) -> None:
+    writer = getattr(mrpipe, f"to_{arguments.format}") if arguments.into else None
+    into = writer(arguments.into, overwrite=arguments.overwrite) if writer else None
+    with _executor(arguments):
+        run = job.run(source, skip=arguments.skip, into=into)
+    if into is None:
+        out.writelines(list(_json_lines(run.result.items())))  # type: ignore[attr-defined]
+    if arguments.stats:
+        print(run, file=sys.stderr)
+    elif run.skipped:
+        print(f"mrpipe: skipped {counted(len(run.skipped), 'record')}", file=sys.stderr)
+
+
+def _trace(arguments: argparse.Namespace, job: AnyJob, source: Any, out: TextIO) -> None:
+    trace = mrpipe.trace(job, source, splits=arguments.splits)
+    if arguments.html is None:
+        print(trace, file=out)
+    else:
+        Path(arguments.html).write_text(trace.html(), encoding="utf-8")
+
+
+def _check(arguments: argparse.Namespace, job: AnyJob, source: Any, out: TextIO) -> None:
+    from mrpipe.testing import check
+
+    check(job, source, any_order=arguments.any_order)
+    print("No rule is broken on this input.", file=out)
+
+
+def load_job(reference: str) -> AnyJob:
+    """The job that `FILE.py:NAME` names. It is no module, so its functions travel by value."""
+    path, _, name = reference.rpartition(":")
+    if not path or not name.isidentifier():
+        raise UsageError(
+            f"Name the job as FILE.py:NAME, such as count.py:job, not {show(reference)}."
+        )
+    if not os.path.isfile(path):
+        raise UsageError(f"There is no file {show(path)} to load the job from.")
+    sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
+    names = runpy.run_path(path, run_name="__mrpipe_job__")
+    if not callable(job := names.get(name)):
+        jobs = ", ".join(key for key, value in names.items() if isinstance(value, Job)) or "none"
+        raise UsageError(f"{printable(path)} has no job named {name}. Its jobs: {jobs}.")
+    return job if isinstance(job, Job) else mrpipe.pipeline(job)
+
+
+def _source(arguments: argparse.Namespace) -> Source[Any, Any]:
+    paths, kind = arguments.inputs, arguments.reader or _kind_of(arguments.inputs)
+    if kind == "pickle" and len(paths) > 1:
+        raise UsageError("Give one to_pickle folder at a time.")
+    return getattr(mrpipe, f"read_{kind}")(paths[0] if kind == "pickle" else paths)  # type: ignore[no-any-return]
+
+
+def _kind_of(paths: list[str]) -> str:
+    kinds = {_kind_by_suffix(file): file for file in mrpipe.read_files(paths).files()}
+    if len(kinds) > 1:
+        found = " and ".join(f"{kind} ({printable(file)})" for kind, file in kinds.items())
+        raise UsageError(
+            f"The inputs mix {found}. Name files of one kind, or choose with --reader."
+        )
+    return next(iter(kinds), "text")
+
+
+def _kind_by_suffix(file: str) -> str:
+    stem, suffix = os.path.splitext(file.lower())
+    return _kind_by_suffix(stem) if suffix in _COMPRESSED else _READERS.get(suffix, "text")
+
+
+def _executor(arguments: argparse.Namespace) -> Executor:
+    options = Options(progress=arguments.progress, memory=arguments.memory)
+    if arguments.cluster:
+        return mrpipe.Dask(arguments.cluster, **options)
+    if arguments.workers is not None:
+        return mrpipe.Processes(arguments.workers, **options)
+    return mrpipe.Sequential(**options)
+
+
+def _json_lines(pairs: Iterable[tuple[Any, Any]]) -> Iterator[str]:
+    encode = json.JSONEncoder(default=_plain).encode
+    for pair in pairs:
+        try:
+            yield encode(pair) + "\n"
+        except (TypeError, ValueError) as error:
+            raise WriteError(
+                f"The result for the key {show(pair[0])} cannot be printed as JSON ({error}). End "
+                "the job with map_values to convert it, or keep it as it is with --into FOLDER."
+            ) from None
+
+
+def _plain(value: Any) -> Any:
+    """The obvious JSON form of a value that has none of its own."""
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=lambda member: json.dumps(member, default=_plain))
+    if isinstance(value, Mapping):
+        return dict(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    for method in ("tolist", "isoformat"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    if hasattr(value, "as_integer_ratio"):  # A Decimal or a Fraction, with all its digits.
+        return str(value)
+    raise TypeError(f"it holds {show(value)}")
+
+
+@contextmanager
+def _results_only() -> Iterator[TextIO]:
+    """The real stdout. What a job prints meanwhile, on any worker, goes to stderr."""
+    sys.stdout.flush()
+    real = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with open(real, "w", encoding=sys.stdout.encoding, errors="replace", closefd=False) as out:
+            yield out
+    finally:
+        sys.stdout.flush()
+        os.dup2(real, 1)
+        os.close(real)
+
+
+def _report(error: Exception) -> str:
+    """A traceback if the user's own code is in it, and else just the message."""
+    if isinstance(error, MrpipeError) or without_engine(error).__traceback__ is None:
+        notes = getattr(error, "__notes__", [])
+        text = "\n".join([f"{type(error).__name__}: {error}", *notes])
+    else:
+        text = "".join(traceback.format_exception(error)).rstrip()
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mrpipe", description="Run, trace or check a job.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(function: Any, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(function.__name__[1:], help=summary, description=summary)
+        sub.set_defaults(command=function)
+        sub.add_argument("job", metavar="FILE.py:NAME", help="a job, by its file and variable")
+        sub.add_argument("inputs", metavar="INPUT", nargs="+", help="files, folders, globs or URLs")
+        readers = ["text", "files", "csv", "jsonl", "parquet", "pickle"]
+        sub.add_argument("--reader", choices=readers, help="by default, chosen by the suffix")
+        return sub
+
+    run = command(_run, "Run a job, and print one JSON [key, value] a line.")
+    place = run.add_mutually_exclusive_group()
+    place.add_argument("--workers", type=int, metavar="N", help="run on N processes")
+    place.add_argument("--cluster", metavar="ADDRESS", help="run on this Dask scheduler")
+    run.add_argument("--into", metavar="FOLDER", help="write the result there, and print nothing")
+    formats = ["pickle", "jsonl", "csv", "parquet"]
+    run.add_argument("--format", choices=formats, default="pickle", help="for --into (pickle)")
+    run.add_argument("--overwrite", action="store_true", help="replace a result in that folder")
+    run.add_argument("--memory", metavar="SIZE", help="spill to disk past this, such as 500MB")
+    run.add_argument("--skip", type=int, default=0, metavar="N", help="allow N bad records")
+    run.add_argument("--progress", action=argparse.BooleanOptionalAction, help="on stderr")
+    run.add_argument("--stats", action="store_true", help="print a table of the stages on stderr")
+
+    trace = command(_trace, "Show each record's way through a job.")
+    trace.add_argument("--splits", type=int, default=3, metavar="N", help="cut into N splits (3)")
+    trace.add_argument("--html", "-o", metavar="FILE", help="write the page, and print no table")
+
+    check = command(_check, "Look for a broken rule, and exit with 1 if there is one.")
+    check.add_argument("--any-order", action="store_true", help="input order must not matter")
+    return parser
