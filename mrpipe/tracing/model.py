@@ -1,0 +1,126 @@
+"""What a trace holds: items that point back at what they were made from, laid out in steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Item:
+    """A record, pair, group or output. `text` is its value as it was then, whatever came later."""
+
+    key: Any
+    text: str
+    sources: tuple[Item, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Origin(Item):
+    """A record of the job's own input. `place` sorts in input order."""
+
+    place: tuple[int, ...] = ()
+
+
+class Row(NamedTuple):
+    """A record with its pairs, or a group with its outputs."""
+
+    item: Item
+    made: Sequence[Item] = ()
+
+
+class Split(NamedTuple):
+    """Consecutive records, and what the combiner made of their pairs."""
+
+    name: str
+    rows: Sequence[Row]
+    combined: Sequence[Item] = ()
+
+
+class Reducer(NamedTuple):
+    """A key, how many pairs were emitted for it, and how many values crossed the shuffle."""
+
+    key: Any
+    pairs: int
+    shuffled: int
+
+
+@dataclass(frozen=True, eq=False)
+class StepTrace:
+    """A stage, a plain function's call, or the gathering of a fanout's results.
+
+    `within` names the rounds and branches around it. `otherwise` holds the outputs that these
+    splits would change, because the combiner is not quite lawful, with what they would be.
+    """
+
+    kind: Literal["stage", "call", "fanout"]
+    name: str
+    within: tuple[str, ...]
+    splits: Sequence[Split] = field(repr=False)
+    groups: Sequence[Row] = field(repr=False)
+    number: int | None = None
+    shuffles: bool = False
+    combines: bool = False
+    otherwise: dict[Item, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def records(self) -> int:
+        """How many records went in."""
+        return sum(len(split.rows) for split in self.splits)
+
+    @property
+    def pairs(self) -> int:
+        """How many pairs the mapper emitted. Without a combiner, all of them are shuffled."""
+        return sum(len(row.made) for split in self.splits for row in split.rows)
+
+    @property
+    def shuffled(self) -> int:
+        """How many pairs crossed the shuffle."""
+        return sum(len(group.sources) for group, _ in self.groups) if self.shuffles else 0
+
+    @property
+    def replication(self) -> float:
+        """Pairs for each record."""
+        return self.pairs / (self.records or 1)
+
+    @property
+    def largest(self) -> Reducer | None:
+        """The first of the keys with the most pairs."""
+        reducers = (self._reducer(group) for group, _ in self.groups if self.shuffles)
+        return max(reducers, key=attrgetter("pairs"), default=None)
+
+    @property
+    def outputs(self) -> list[Item]:
+        """What it passed on, in order."""
+        rows = self.groups or [row for split in self.splits for row in split.rows]
+        return [item for row in rows for item in row.made]
+
+    def items(self) -> Iterator[Item]:
+        """Every item, each after its sources."""
+        for split in self.splits:
+            yield from _flat(split.rows)
+            yield from split.combined
+        yield from _flat(self.groups)
+
+    def _reducer(self, group: Item) -> Reducer:
+        values = group.sources
+        pairs = sum(len(value.sources) for value in values) if self.combines else len(values)
+        return Reducer(group.key, pairs, len(values))
+
+
+def origins(item: Item) -> list[Origin]:
+    """The input records that lead to `item`, in input order."""
+    seen, pending = {item}, [item]
+    while pending:
+        new = set(pending.pop().sources) - seen
+        seen |= new
+        pending += new
+    return sorted((each for each in seen if isinstance(each, Origin)), key=attrgetter("place"))
+
+
+def _flat(rows: Sequence[Row]) -> Iterator[Item]:
+    for item, made in rows:
+        yield item
+        yield from made

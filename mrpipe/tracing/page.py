@@ -1,0 +1,165 @@
+"""A trace as HTML. The picture is whole without its script, which adds wires, steps and clicks.
+
+Users' text reaches the page only through `escape`, and never enters a script.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from html import escape
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from mrpipe.text import counted
+from mrpipe.tracing.brief import brief, clipped
+from mrpipe.tracing.excerpts import Excerpt, costs, excerpts, gap, heading, notes
+from mrpipe.tracing.model import Item, Origin, Row, Split, StepTrace
+
+_HUES = [255, 55, 150, 325, 20, 200, 100, 290]
+
+
+def document(title: str, steps: Sequence[StepTrace]) -> str:
+    """A whole page."""
+    return Template(_asset("page.html")).substitute(
+        title=escape(title), figure=figure(title, steps)
+    )
+
+
+def figure(title: str, steps: Sequence[StepTrace]) -> str:
+    """An element that can sit in another page, beside others of its kind."""
+    shown = excerpts(steps, most_steps=16, most_lines=120)
+    painter = _Painter(steps, shown)
+    return Template(_asset("figure.html")).substitute(
+        title=escape(title),
+        steps="\n".join(map(painter.step, shown)) or _text("note", "No stage ran."),
+        complete=str(len(painter.numbers) == sum(1 for s in steps for _ in s.items())).lower(),
+        style=_asset("figure.css"),
+        script=_asset("figure.js"),
+    )
+
+
+class _Painter:
+    def __init__(self, steps: Sequence[StepTrace], shown: Sequence[Excerpt]) -> None:
+        items = (item for excerpt in shown for item in excerpt.part.items())
+        self.numbers = {item: number for number, item in enumerate(items)}
+        self.links = _links(steps, self.numbers)
+        self.hues: dict[Any, int] = {}
+        self.painted: dict[Item, int | None] = {}
+
+    def step(self, excerpt: Excerpt) -> str:
+        step = excerpt.step
+        kind, name = heading(step)
+        measures = (
+            _tag("cost", _text("measure", name), _text("figure", n)) for name, n in costs(step)
+        )
+        return (_text("gap", gap(excerpt)) if excerpt.skipped else "") + _tag(
+            "step",
+            _tag("head", _text("kind", kind), _text("name", name), _tag("costs", *measures)),
+            *(_column(number, *column) for number, column in enumerate(_columns(step))),
+            _tag("splits", *map(self._split, excerpt.splits)),
+            _tag("groups", *(self._group(row, step.shuffles) for row in excerpt.groups)),
+            *(_text("note", note) for note in notes(excerpt)),
+        )
+
+    def _split(self, split: Split) -> str:
+        rows = (
+            self._row(self._chip(record, 0, self.painted.get(record.sources[0])), pairs, 1)
+            for record, pairs in split.rows
+        )
+        return _tag(
+            "split",
+            _text("label", clipped(split.name, 30)),
+            _tag("rows", *rows),
+            _tag("stack", *(self._chip(item, 2, self._hue(item)) for item in split.combined)),
+        )
+
+    def _group(self, row: Row, keyed: bool) -> str:
+        return self._row(self._chip(row.item, 3, self._hue(row.item) if keyed else None), row[1], 4)
+
+    def _row(self, first: str, made: Sequence[Item], column: int) -> str:
+        chips = (self._chip(item, column, self._hue(item)) for item in made)
+        return _tag("row", first, _tag("stack", *chips))
+
+    def _hue(self, item: Item) -> int:
+        number = len(self.hues)  # Past the chosen hues, the golden angle keeps neighbours apart.
+        return self.hues.setdefault(
+            item.key, _HUES[number] if number < len(_HUES) else number * 137 % 360
+        )
+
+    def _chip(self, item: Item, column: int, hue: int | None) -> str:
+        self.painted[item] = hue
+        attributes: dict[str, object] = {"item": self.numbers[item], "column": column}
+        attributes["sources"] = " ".join(map(str, _ones(self.links.get(item, 0))))
+        if item.sources and isinstance(origin := item.sources[0], Origin):
+            attributes |= {"origin": brief(origin.key), "place": " ".join(map(str, origin.place))}
+        colour = "" if hue is None else f' style="--hue:{hue};--tint:1"'
+        key, value = _text("key", brief(item.key), "span"), _text("value", item.text, "span")
+        return f'<button class="mr-item"{_data(attributes)}{colour}>{key} {value}</button>'
+
+
+def _columns(step: StepTrace) -> list[tuple[str, str | None]]:
+    """Each column's name, and what to say on stepping to it. None stands for an unused column."""
+    records, outputs = counted(step.records, "record"), counted(len(step.outputs), "output")
+    if step.kind != "stage":
+        gather = "The caller gathers the records into a dict."
+        return [
+            ("takes", f"{records} reach the caller."),
+            ("", None),
+            ("", None),
+            ("whole dict", gather),
+            ("gives", f"The step gives {outputs}."),
+        ]
+    pairs, groups = counted(step.pairs, "pair"), counted(len(step.groups), "group")
+    combine = f"Within each split, the pairs of one key are combined: {step.shuffled:,} remain."
+    shuffle = f"The shuffle brings equal keys together, in {groups}."
+    reduce = f"The reducer turns each group into one value: {outputs}."
+    return [
+        ("splits", f"The input is {records}, cut into {counted(len(step.splits), 'split')}."),
+        ("map", f"The mapper takes one record at a time, and emits {pairs} in all."),
+        ("combine", combine) if step.combines else ("no combiner", None),
+        ("shuffle", shuffle) if step.shuffles else ("no shuffle", None),
+        ("reduce", reduce) if step.shuffles else ("no reducer", None),
+    ]
+
+
+def _column(number: int, name: str, caption: str | None) -> str:
+    if caption is None:
+        return _text("unused", name)
+    return _tag("column", escape(name), column=number, caption=caption)
+
+
+def _links(steps: Sequence[StepTrace], numbers: dict[Item, int]) -> dict[Item, int]:
+    """The nearest shown items behind each item, as bits, so that links cross what is left out."""
+    behind: dict[Item, int] = {}
+    for step in steps:
+        for item in step.items():
+            bits = 0
+            for source in item.sources:
+                more = 1 << numbers[source] if source in numbers else behind.get(source, 0)
+                bits = bits | more if bits else more
+            if bits:
+                behind[item] = bits
+    return behind
+
+
+def _ones(bits: int) -> Iterator[int]:
+    while bits:
+        yield (bits & -bits).bit_length() - 1
+        bits &= bits - 1
+
+
+def _tag(name: str, *children: str, **data: object) -> str:
+    return f'<div class="mr-{name}"{_data(data)}>{"".join(children)}</div>'
+
+
+def _text(name: str, text: str, element: str = "div") -> str:
+    return f'<{element} class="mr-{name}">{escape(text)}</{element}>'
+
+
+def _data(attributes: dict[str, object]) -> str:
+    return "".join(f' data-{name}="{escape(str(value))}"' for name, value in attributes.items())
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")

@@ -1,0 +1,155 @@
+"""One stage's functions, wrapped so that they note what passes through them.
+
+The engine does the grouping. Each value travels with its item, so a combiner's or reducer's wrapper
+learns from its arguments what it was given.
+
+A stage that combines must give what a normal run gives, and a normal run cuts where it likes. So it
+runs with only its mapper watched, and copies of its pairs then go through the engine again, in the
+splits that the trace shows. No mapper is called twice.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from itertools import count, pairwise
+from typing import Any
+
+from mrpipe.engine.cuts import Cut
+from mrpipe.engine.executor import Inline
+from mrpipe.engine.failures import add_note
+from mrpipe.engine.session import Session
+from mrpipe.fold import Fold
+from mrpipe.jobs import StageJob
+from mrpipe.snapshots import is_frozen, same
+from mrpipe.stages import Pair, Stage, pairs_of
+from mrpipe.text import counted, printable
+from mrpipe.tracing.brief import brief
+from mrpipe.tracing.model import Item, Row, Split
+
+# Finds where a record came from, given its position, key and text.
+Upstream = Callable[[int, Any, str], Item]
+Tagged = list[tuple[Item, Any]]
+
+
+class Watcher:
+    """Watches one run of one stage, or of all the sides of a join."""
+
+    def __init__(self, stage: Stage, splits: int) -> None:
+        self.stage, self.count = stage, splits
+        self.sides: list[tuple[str, list[Row]]] = []
+        self.groups: dict[Any, Item] = {}
+        self.otherwise: dict[Item, str] = {}
+        self._combined: dict[Item, Item] = {}  # By the first pair of each.
+        self._copies: list[list[Pair]] = []
+        self._memo: dict[int, Any] = {}
+
+    def watched(self, side: Stage, name: str, upstream: Upstream) -> Stage:
+        """The stage to give the engine in place of `side`."""
+        rows: list[Row] = []
+        self.sides.append((name, rows))
+        positions = count()
+
+        def map(key: Any, value: Any) -> Iterable[Pair]:
+            text, made = brief(value), list[Item]()
+            record = Item(key, text, (upstream(next(positions), key, text),))
+            rows.append(Row(record, made))
+            self._copies.append([])
+            return (self._emit(record, made, *pair) for pair in pairs_of(side.map(key, value)))
+
+        if side.reduce is None or side.combines:
+            return replace(side, map=map)
+        return replace(side, map=map, reduce=self._reduce)
+
+    def finish(self, output: Iterable[Pair]) -> tuple[list[Split], list[Row]]:
+        """The two halves of the picture, given what the engine made of the watched stage."""
+        again = self._combine_again() if self.stage.combines else None
+        groups = []
+        for key, value in output if self.stage.reduce is not None else ():
+            item = Item(key, brief(value), (self.groups[key],))
+            groups.append(Row(self.groups[key], [item]))
+            if again is not None and _differs(item.text, value, again[key]):
+                self.otherwise[item] = brief(again[key])
+        return [split for side in self.sides for split in self._cut(*side)], groups
+
+    def _emit(self, record: Item, made: list[Item], key: Any, value: Any) -> Pair:
+        made.append(pair := Item(key, brief(value), (record,)))
+        if self.stage.combines:
+            self._copies[-1].append((key, (pair, self._copy(value))))
+        elif self.stage.reduce is not None:
+            return key, (pair, value)
+        return key, value
+
+    def _copy(self, value: Any) -> Any:
+        """So that a combiner which changes its values cannot reach the result a second time."""
+        try:
+            return value if is_frozen(value) else deepcopy(value, self._memo)
+        except Exception:
+            self._memo.clear()  # It may hold half a copy.
+            return value
+
+    def _combine(self, key: Any, tagged: Tagged) -> tuple[Item, Any]:
+        pairs, values = zip(*tagged)
+        fold, combine = self.stage.reduce, self.stage.combine
+        if isinstance(fold, Fold):
+            state = fold.summarize(list(values))
+        else:
+            assert combine is not None
+            state = combine(key, list(values))
+        item = self._combined[pairs[0]] = Item(key, brief(state), pairs)
+        return item, state
+
+    def _reduce(self, key: Any, tagged: Tagged) -> Any:
+        reduce, values = self.stage.reduce, [value for _, value in tagged]
+        assert reduce is not None
+        self.groups[key] = Item(key, brief(values), tuple(item for item, _ in tagged))
+        return reduce.complete(values) if isinstance(reduce, Fold) else reduce(key, values)
+
+    def _combine_again(self) -> dict[Any, Any]:
+        stage = Stage(self.stage.name, lambda _, pairs: pairs, self._reduce, self._combine)
+        executor, job = _EvenCuts(self.count), StageJob(stage, stage.name)
+        try:
+            run = Session(only=executor).run(job.apply, dict(enumerate(self._copies)), executor)
+        except Exception as error:
+            add_note(
+                error,
+                f"mrpipe: {printable(stage.name)} works in a normal run, and fails when cut into "
+                f"{counted(self.count, 'split')}. mrpipe.testing.check finds the law it breaks.",
+            )
+            raise
+        return run.result  # type: ignore[no-any-return]
+
+    def _cut(self, side: str, rows: Sequence[Row]) -> Iterable[Split]:
+        for number, (start, stop) in enumerate(pairwise(_edges(len(rows), self.count)), 1):
+            pairs = (pair for row in rows[start:stop] for pair in row.made)
+            combined = [self._combined[pair] for pair in pairs if pair in self._combined]
+            yield Split(f"{side} {number}", rows[start:stop], combined)
+
+
+class _EvenCuts(Inline):
+    def __init__(self, splits: int) -> None:
+        super().__init__(progress=False)
+        self.splits = splits
+
+    def cut(self, total: int | None) -> Cut:
+        return partial(_length, _edges(total or 0, self.splits))
+
+
+def _edges(total: int, splits: int) -> list[int]:
+    splits = min(splits, total)
+    return [0, *(-(-total * number // splits) for number in range(1, splits + 1))]
+
+
+def _length(edges: list[int], position: int) -> int:
+    return edges[bisect_right(edges, position)] - position if position < edges[-1] else 1
+
+
+def _differs(text: str, value: Any, other: Any) -> bool:
+    """Whether a reader would see a difference, and it is more than an address in a `repr`."""
+    with suppress(Exception):
+        return text != brief(other) and not same(value, other)
+    return False
