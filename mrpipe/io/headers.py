@@ -83,7 +83,7 @@ def find_layout(
         return Layout(Dialect(delimiter), start, _positions(header, wanted, start), len(header))
     if "\0" in "".join(cells):
         raise BadHeader(start, "the header holds NUL. For UTF-16, pass encoding='utf-16-le'.")
-    if len(cells) == 1 and not wanted and not given:
+    if len(cells) == 1 and not given:
         _refuse_title(sample, start)
     width = max(index for index, cell in enumerate(cells, 1) if cell.strip())
     found = _positions(cells[:width], wanted, start)
@@ -125,10 +125,10 @@ def _widths(sample: Sample, delimiter: str, after: int) -> list[int]:
 
 def _is_spaced(sample: Sample, delimiter: str, start: int) -> bool:
     """Whether a space follows each delimiter, in the header and in the rows below it."""
-    rows = islice((cells for at, cells in _rows(sample, delimiter) if at >= start), _WITNESSES)
-    later = [cell for cells in rows for cell in cells[1:] if cell]
-    # A quote that follows a space is not yet understood, so its cell may be here in pieces.
-    return bool(later) and all(cell[0] == " " or cell[-1] == '"' for cell in later)
+    texts = islice((text for at, text in sample if at >= start), _WITNESSES)
+    bare = [re.sub(r'"[^"]*"', "", text) for text in texts]
+    cells = (cell for text in bare for cell in text.split(delimiter)[1:] if cell.strip())
+    return f"{delimiter} " in bare[0] and all(cell.startswith(" ") for cell in cells)
 
 
 def _choose(sample: Sample, heads: dict[str, Row]) -> str:
@@ -153,11 +153,11 @@ def _choose(sample: Sample, heads: dict[str, Row]) -> str:
 def _refuse_title(sample: Sample, start: int) -> None:
     for mark in DELIMITERS:
         widths = _widths(sample, mark, start)
-        if widths[-2:] and 1 not in widths[-2:]:
+        if widths and (2 * widths.count(1) < len(widths) or 1 not in widths[-2:]):
             raise BadHeader(
                 start,
                 f"this row is one cell, but those below are parted by {mark!r}. If it is a title, "
-                "name the columns with columns=. If there is one column, pass delimiter=.",
+                "name two or more columns with columns=. If there is one column, pass delimiter=.",
             )
 
 

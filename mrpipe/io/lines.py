@@ -8,8 +8,10 @@ from __future__ import annotations
 import codecs
 import io
 import re
+import threading
+from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import IO
 
@@ -21,6 +23,7 @@ LONGEST = 256 * 2**20
 BLOCK = 64 * 2**10
 
 _ENDING = re.compile(rb"\r\n?|\n")
+_marking = threading.Lock()
 
 
 def codec_name(encoding: str) -> str:
@@ -65,7 +68,7 @@ def blocks(
         held: list[bytes] = []
         for data in _reads(file, stream, encoding, BLOCK if stop is None else stop - start + 256):
             base, position = position, position + len(data)
-            first = _ENDING.search(data)
+            first = _ending(data, 0)
             if (base + first.start() if first else position) - offset > LONGEST and not foreign:
                 raise ReadError(
                     f"{file}, byte {offset:,}: the line is longer than {LONGEST >> 20} MiB. "
@@ -76,7 +79,7 @@ def blocks(
                 data, base, foreign = data[offset - base :], offset, not first
             if stop is not None and offset >= stop:
                 return
-            if stop is not None and (last := _ENDING.search(data, max(stop - 1 - base, 0))):
+            if stop is not None and (last := _ending(data, max(stop - 1 - base, 0))):
                 yield offset, b"".join([*held, data[: last.end()]])
                 return
             if end := max(data.rfind(b"\n"), data.rfind(b"\r")) + 1:
@@ -87,6 +90,11 @@ def blocks(
             raise ReadError(f"{file} was truncated while it was being read. Run the job again.")
         if position > offset:
             yield offset, b"".join(held)
+
+
+def _ending(data: bytes, start: int) -> re.Match[bytes] | None:
+    # Within a very long line, `in` is a hundred times as fast as the pattern.
+    return _ENDING.search(data, start) if b"\n" in data or b"\r" in data else None
 
 
 def _reads(file: File, stream: IO[bytes], encoding: str, wanted: int) -> Iterator[bytes]:
@@ -151,14 +159,26 @@ def _split(offset: int, block: bytes, text: str, ends: bool) -> tuple[list[int],
     return offsets, text.split("\n")[: len(offsets)]
 
 
+@lru_cache(maxsize=64)
+def _milestones(stamp: bytes) -> list[tuple[int, int]]:
+    """The offsets in a file whose line numbers this process has counted, in order."""
+    return [(0, 1)]
+
+
 class LineCounter:
-    """Turns rising offsets into line numbers, in one pass for all of them."""
+    """Turns rising offsets into line numbers. A file's splits share about one pass over it."""
 
     def __init__(self, file: File, encoding: str) -> None:
-        self._blocks = blocks(file, encoding)
+        self._file, self._encoding = file, encoding
+        self._blocks: Iterator[tuple[int, bytes]] | None = None
         self._offset, self._block, self._used, self._line = 0, b"", 0, 1
 
     def line_at(self, offset: int) -> int:
+        known = _milestones(self._file.stamp)
+        if self._blocks is None:
+            if is_splittable(self._encoding):
+                self._offset, self._line = known[bisect_left(known, (offset + 1,)) - 1]
+            self._blocks = blocks(self._file, self._encoding, self._offset)
         while True:
             block, start = self._block, self._used
             self._used = stop = min(offset - self._offset, len(block))
@@ -168,3 +188,6 @@ class LineCounter:
             if self._offset + stop == offset or not (following := next(self._blocks, None)):
                 return self._line
             (self._offset, self._block), self._used = following, 0
+            with _marking:
+                if self._offset > known[-1][0] + 16 * BLOCK:
+                    known.append((self._offset, self._line))

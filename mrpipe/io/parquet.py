@@ -67,22 +67,21 @@ class ParquetSource(FileSource[tuple[str, int], dict[str, Any]]):
                 yield Span(file, int((stop - start) * row_bytes) + 1, start, stop)
 
     def read(self, span: Span, grain: int, reject: Reject) -> Iterator[tuple[Any, Any]]:
-        name = span.file.name
+        name, compute = span.file.name, require("pyarrow.compute", "tables")
         for start, table, mask in self._scan(span, grain):
-            kept: Any = range(len(table)) if mask is None else _compute().indices_nonzero(mask)
+            kept: Any = range(len(table)) if mask is None else compute.indices_nonzero(mask)
             if not len(kept):
                 continue
             if mask is not None:
-                table = table.filter(mask)
+                table = table.take(kept)
             if self.as_:
                 yield (name, start + int(kept[0])), tables.present(table, self.as_)
                 continue
             for at in range(0, len(table), _ROWS_AT_ONCE):
                 some = kept[at : at + _ROWS_AT_ONCE]
                 positions = map(start.__add__, some if mask is None else some.to_pylist())
-                yield from zip(
-                    zip(repeat(name), positions), table.slice(at, _ROWS_AT_ONCE).to_pylist()
-                )
+                rows = _rows(span.file, table.slice(at, _ROWS_AT_ONCE))
+                yield from zip(zip(repeat(name), positions), rows)
 
     def _scan(self, span: Span, grain: int) -> Iterator[tuple[int, Any, Any]]:
         """Each batch's first row index, its wanted columns, and the filter's mask."""
@@ -126,8 +125,14 @@ class ParquetSource(FileSource[tuple[str, int], dict[str, Any]]):
         return mask.combine_chunks()
 
 
-def _compute() -> Any:
-    return require("pyarrow.compute", "tables")
+def _rows(file: File, table: Any) -> Any:
+    try:
+        return table.to_pylist()
+    except (ValueError, OverflowError) as error:
+        raise ReadError(
+            f"{file} has a value that Python cannot hold: {printable(str(error))}. Leave its "
+            "column out of columns=, or read it with .batches()."
+        ) from error
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import IO, TypeAlias
 
 from mrpipe.errors import ReadError
@@ -29,12 +29,16 @@ _CLUTTER = re.compile(
 
 @dataclass(frozen=True)
 class File:
-    """One file, or one member of a zip archive. `size` is what it takes on disk."""
+    """One file, or one member of a zip archive. `size` is what it takes on disk.
+
+    `stamp` is new each time it is found, so nothing learned of it outlives one run.
+    """
 
     name: str
     place: Place
     size: int
     member: str | None = None
+    stamp: bytes = field(default_factory=lambda: os.urandom(8), repr=False)
 
     def __str__(self) -> str:
         return printable(self.name)

@@ -27,6 +27,7 @@ SAVED_AS = {
     "empty rows": ";;\n\nname;cost;day\n;;\ntea;1234.5;20210314\n \na,b;;20211125\n\n",
     "spare column": 'name,cost,day,\ntea,1234.5,2021-03-14,\n"a,b",,2021-11-25,\n',
     "spaces": 'cost, name, day\n1234.5, tea, 2021-03-14\n, "a,b", 2021-11-25\n',
+    "some spaces": 'cost, name, day\n1234.5, tea, 2021-03-14\n,"a,b", 2021-11-25\n',
     "excel hint": "sep=~\nname~cost~day\ntea~1234.5~2021-03-14\na,b~~2021-11-25\n",
 }
 
@@ -119,6 +120,8 @@ def test_what_the_csv_module_writes_is_read_back(rows, delimiter, quoting, size)
         ("A,b, a\n1,2,3\n", ["a"], "line 1: .*'a' more than once"),
         ("Title\na,b\n1,2\n", ["a", "c"], r"line 2: no header .* has 'c'.*\('a', 'b'\)"),
         ("Title\na;b\n1;2\n", None, "line 1: .*title.*columns="),
+        ("Title\na;b\n1;2\nThe end\n", None, "line 1: .*title"),
+        ("Sales\nday;sales\n1;2\n", ["sales"], "line 1: .*title"),
         ("Title,,\na,b,c\n1,2,3\n", None, "title.*columns="),
         ("a;b,c\n1;2,5\n", None, "could be ',' or ';'. Pass delimiter="),
         ("a,b\n1,2\n".encode("utf-16-le"), None, "encoding="),

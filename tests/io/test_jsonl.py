@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mrpipe.errors import ParseError, ReadError
+from mrpipe.io import lines
 from mrpipe.io.text import read_jsonl
 from tests.io.helpers import by_splits, saved, table_rows, values
 
@@ -44,3 +45,14 @@ def test_a_batch_has_every_field_that_any_of_its_lines_has():
 def test_lines_that_fit_no_table_are_an_error(second):
     with pytest.raises(ReadError, match=r"a, line 1: .*without \.batches"):
         list(read_jsonl(saved("a", f'{{"a": 0.5}}\n{second}\n')).batches())
+
+
+def test_naming_a_bad_line_in_every_split_takes_few_passes_over_the_file(monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK", 64)
+    saved("a", ("1\n" * 999 + "x\n") * 50)
+    read, raw = [], lines._raw
+    monkeypatch.setattr(lines, "_raw", lambda *a: (read.append(len(b)) or b for b in raw(*a)))
+    rejected = []
+    by_splits(read_jsonl("a", split_bytes=2000), lambda _, error: rejected.append(str(error)))
+    assert [text.split(",")[1] for text in rejected] == [f" line {n}000" for n in range(1, 51)]
+    assert sum(read) < 3 * 100_000

@@ -101,3 +101,10 @@ def test_a_truncated_file_is_an_error_that_names_it(length):
     pq.write_table(pa.table({"n": [1]}), "a")
     with pytest.raises(ReadError, match=r"^b is truncated"):
         by_splits(read_parquet(saved("b", Path("a").read_bytes()[:length])))
+
+
+def test_a_date_past_pythons_last_is_an_error_in_rows_only():
+    pq.write_table(pa.table({"day": pa.array([10**8], pa.date32())}), "a")
+    assert len(list(read_parquet("a").batches())) == 1
+    with pytest.raises(ReadError, match="a has a value that Python cannot hold"):
+        list(read_parquet("a"))

@@ -198,9 +198,14 @@ def test_urls_are_read_through_fsspec(tmp_path):
     assert read_text(f"{root}/a").preview(1) == {(f"{root}/a", 0): "x"}
 
 
-def test_local_text_imports_nothing_heavy():
-    code = "import sys, mrpipe.io.text as t; list(t.read_text('a')); print(*sys.modules)"
-    saved("a", "x")
+def test_local_text_json_and_csv_import_nothing_heavy():
+    code = """if True:
+        import sys, mrpipe
+        for read in mrpipe.read_text, mrpipe.read_jsonl, mrpipe.read_csv:
+            list(read("a"))
+        print(*sys.modules)
+    """
+    saved("a", "1\n2\n")
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "mrpipe.io.text" in loaded
     assert not {"fsspec", "pyarrow", "pandas"} & set(loaded)
