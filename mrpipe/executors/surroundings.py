@@ -81,7 +81,7 @@ class Observer:
         modules = sys.modules.copy()
         # Not getattr, which would wake modules that load lazily.
         specs = [
-            _namespace(m).get("__spec__") if isinstance(m, ModuleType) else None
+            _namespace(m).get("__spec__") if issubclass(type(m), ModuleType) else None
             for m in modules.values()
         ]
         if len(specs) == len(self._specs) and all(map(is_, specs, self._specs)):
