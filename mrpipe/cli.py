@@ -24,6 +24,7 @@ from mrpipe.text import counted, printable, show
 
 _READERS = {
     ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet",
+    ".pickle": "pickle",
 }  # fmt: skip
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 
@@ -45,7 +46,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: argparse.Namespace, job: AnyJob, source: Source[Any, Any], out: TextIO) -> None:
-    writer = getattr(mrpipe, f"to_{arguments.format}") if arguments.into else None
+    if not arguments.into and (arguments.format or arguments.overwrite):
+        raise UsageError("--format and --overwrite go with --into FOLDER.")
+    writer = getattr(mrpipe, f"to_{arguments.format or 'pickle'}") if arguments.into else None
     into = writer(arguments.into, overwrite=arguments.overwrite) if writer else None
     with _executor(arguments):
         run = job.run(source, skip=arguments.skip, into=into)
@@ -192,7 +195,7 @@ def _parser() -> argparse.ArgumentParser:
     place.add_argument("--cluster", metavar="ADDRESS", help="run on this Dask scheduler")
     run.add_argument("--into", metavar="FOLDER", help="write the result there, and print nothing")
     formats = ["pickle", "jsonl", "csv", "parquet"]
-    run.add_argument("--format", choices=formats, default="pickle", help="for --into (pickle)")
+    run.add_argument("--format", choices=formats, help="for --into (pickle)")
     run.add_argument("--overwrite", action="store_true", help="replace a result in that folder")
     run.add_argument("--memory", metavar="SIZE", help="spill to disk past this, such as 500MB")
     run.add_argument("--skip", type=int, default=0, metavar="N", help="allow N bad records")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
 from typing import Any, TypeVar
 
+from mrpipe.bound import Bound
 from mrpipe.engine.executor import Executor
 from mrpipe.errors import UsageError
 from mrpipe.fold import Fold
@@ -84,7 +84,7 @@ def map_values(f: Callable[[V], R]) -> Job[Any, V, Any, R]:
     {'a': 3}
     """
     check_function(f, "argument of map_values", "value")
-    return _map_only(f"map_values({name_of(f)})", partial(_with_value, f))
+    return _map_only(f"map_values({name_of(f)})", Bound(_with_value, f))
 
 
 def filter_items(keep: Callable[[K, V], object]) -> Job[K, V, K, V]:
@@ -94,7 +94,7 @@ def filter_items(keep: Callable[[K, V], object]) -> Job[K, V, K, V]:
     {'b': 2}
     """
     check_function(keep, "argument of filter_items", "key", "value")
-    return _map_only(f"filter_items({name_of(keep)})", partial(_if_kept, keep))
+    return _map_only(f"filter_items({name_of(keep)})", Bound(_if_kept, keep))
 
 
 def pipeline(*steps: Step) -> AnyJob:
@@ -129,8 +129,8 @@ def cogroup(**maps: Map) -> Job[str, Any, Any, dict[str, list[Any]]]:
     for map in maps.values():
         check_function(map, "mapper", "key", "value")
     text = f"cogroup({', '.join(f'{side}={name_of(map)}' for side, map in maps.items())})"
-    gather = partial(_by_side, tuple(maps))
-    sides = ((side, Stage(text, partial(_tagged, side, map), gather)) for side, map in maps.items())
+    gather = Bound(_by_side, tuple(maps))
+    sides = ((side, Stage(text, Bound(_tagged, side, map), gather)) for side, map in maps.items())
     return Cogroup(tuple(sides), text)
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Generic, TypeVar
 
+from mrpipe.bound import Bound
 from mrpipe.errors import UsageError
 from mrpipe.text import name_of, show
 
@@ -57,7 +57,7 @@ class Fold(Generic[V, R]):
         >>> Fold(max, max).of(len)("any key", ["a", "abc"])
         3
         """
-        summarize = partial(_after_each, self.summarize, f)
+        summarize = Bound(_after_each, self.summarize, f)
         return Fold(summarize, self.merge, self.finish, name=f"{self}.of({name_of(f)})")
 
     def then(self, f: Callable[[R], T]) -> Fold[V, T]:
@@ -66,7 +66,7 @@ class Fold(Generic[V, R]):
         >>> Fold(len, sum).then(str)("any key", ["a", "b"])
         '2'
         """
-        finish = partial(_after, f, self.finish)
+        finish = Bound(_after, f, self.finish)
         return Fold(self.summarize, self.merge, finish, name=f"{self}.then({name_of(f)})")
 
     def __repr__(self) -> str:

@@ -15,12 +15,12 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import partial
 from itertools import chain, compress
 from operator import itemgetter, ne
 from typing import Any, TypeVar
 
 from mrpipe import exact
+from mrpipe.bound import Bound
 from mrpipe.errors import UsageError
 from mrpipe.fold import Fold
 from mrpipe.text import name_of, show
@@ -101,7 +101,7 @@ def _mean(state: tuple[exact.Total, int]) -> Any:
     return exact.divide(*state)
 
 
-_least, _greatest = partial(_extreme, builtins.min), partial(_extreme, builtins.max)
+_least, _greatest = Bound(_extreme, builtins.min), Bound(_extreme, builtins.max)
 
 count: Fold[Any, int] = Fold(len, builtins.sum, name="folds.count")
 sum: Fold[Any, Any] = Fold(exact.total, exact.merge_totals, exact.round_total, name="folds.sum")
@@ -127,7 +127,7 @@ def top(n: int, key: Callable[[V], Any] | None = None) -> Fold[V, list[V]]:
     if not isinstance(n, int) or n < 0:
         raise UsageError(f"top(n) takes a count of 0 or more, as in folds.top(3), not {show(n)}.")
     name = f"folds.top({n})" if key is None else f"folds.top({n}, key={name_of(key)})"
-    return Fold(partial(_largest, n, key), partial(_merge_largest, n, key), name=name)
+    return Fold(Bound(_largest, n, key), Bound(_merge_largest, n, key), name=name)
 
 
 def reduce(operator: Callable[[V, V], V]) -> Fold[V, V]:
@@ -136,7 +136,7 @@ def reduce(operator: Callable[[V, V], V]) -> Fold[V, V]:
     >>> reduce(set.union)("any key", [{1}, {2}])
     {1, 2}
     """
-    join = partial(functools.reduce, operator)
+    join = Bound(functools.reduce, operator)
     return Fold(join, join, name=f"folds.reduce({name_of(operator)})")
 
 
@@ -154,8 +154,8 @@ def together(**folds: Fold[V, Any]) -> Fold[V, dict[str, Any]]:
             )
     each = tuple(folds.values())
     return Fold(
-        partial(_summarize_each, each),
-        partial(_merge_each, each),
-        partial(_finish_each, folds),
+        Bound(_summarize_each, each),
+        Bound(_merge_each, each),
+        Bound(_finish_each, folds),
         name=f"folds.together({', '.join(f'{name}={fold}' for name, fold in folds.items())})",
     )

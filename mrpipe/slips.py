@@ -41,6 +41,10 @@ def check_reducer(function: Any, role: str) -> None:
             f"The {role} is called with (key, values), and the builtin {name} takes only the "
             f"values. Use {fold}`lambda key, values: {name}(values)`."
         )
+    if getattr(function, "__module__", None) == "mrpipe.folds":
+        raise UsageError(
+            f"folds.{name_of(function)} makes a fold, so call it first, as in folds.top(3)."
+        )
     check_function(function, role, "key", "values")
     if inspect.isgeneratorfunction(function):
         raise yielded(role)

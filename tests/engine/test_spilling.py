@@ -1,0 +1,163 @@
+"""Past `memory=`, blocks go to disk, and the answer stays the same."""
+
+import os
+import stat
+import tempfile
+from random import Random
+
+import pytest
+
+from mrpipe import (
+    Processes,
+    Sequential,
+    StoreError,
+    Threaded,
+    fanout,
+    folds,
+    iterate,
+    map_values,
+    mapper,
+    mapreducer,
+)
+from mrpipe.engine import spilling
+from mrpipe.engine.memory import parse_size
+from tests.generated import Box, exactly
+from tests.scripts import run_script
+
+
+@pytest.fixture(autouse=True)
+def temporary(tmp_path, monkeypatch):
+    """The temporary folder, which must be empty again at the end."""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    yield tmp_path
+    assert list(tmp_path.glob("mrpipe*")) == []
+
+
+@pytest.fixture(scope="module", params=[Sequential, Threaded, Processes])
+def tight(request):
+    """An executor with the least memory that a task can have, a quarter of a megabyte."""
+    executor = request.param(memory="100kB")
+    yield executor
+    executor.shutdown()
+
+
+def spread(key, n):
+    for i in range(n):
+        yield (key * 31 + i * 7) % 9001, Random(i).random() if i % 50 == 0 else i / 7
+
+
+def add(_, values):
+    return sum(values)
+
+
+MANY, FEW = dict.fromkeys(range(3000), 8), {0: 20000, 1: 3, 2: 9000}
+JOBS = {
+    "a plain reducer": (mapreducer(spread, lambda _, values: values), MANY),
+    "a combiner on small splits": (mapreducer(spread, add, add), MANY),
+    "a combiner on splits that overflow": (mapreducer(spread, lambda _, v: v, lambda _, v: v), FEW),
+    "keys with no stable hash": (
+        mapreducer(lambda k, n: [(Box(k % 900), "x" * 500)] * 2, folds.collect), MANY
+    ),
+    "a hot key": (mapreducer(lambda k, n: [(k % 10 < 9 or k, f"{k:900}")], lambda _, v: v), MANY),
+    "keys with one hash": (mapreducer(lambda k, n: [(-1 - k % 2, "x" * k)], lambda _, v: v), MANY),
+    "a reducer that expands": (mapreducer(lambda k, n: [(k, n)], lambda k, _: f"{k:2000}"), MANY),
+    "stages in a row": (
+        mapper(spread) | mapreducer(lambda k, x: [(k, x)], add)
+        | mapreducer(lambda k, x: [(k % 3, x)], add, add),
+        MANY,
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_spilling_never_changes_the_answer(name, tight):
+    job, data = JOBS[name]
+    assert exactly(job(data, executor=tight)) == exactly(job(data))
+
+
+def test_large_lazy_records_are_cut_as_ever(tight):
+    def records():
+        return ((n, (n / 7, f"{n:20000}")) for n in range(700))
+
+    job = mapreducer(lambda _, record: [(0, record[0])], lambda _, values: values, add)
+    assert job(records(), executor=tight) == job(records())
+    assert fanout(a=job, b=job)(records(), executor=tight) == dict.fromkeys("ab", job(records()))
+
+
+@pytest.mark.parametrize("phase", ["combine", "reduce"])
+def test_the_earliest_failure_wins_across_spilled_portions(phase, tight):
+    def picky(key, values):
+        if key % 1000 == 999:
+            raise ValueError(key)
+        return 0
+
+    job = mapreducer(spread, *([add, picky] if phase == "combine" else [picky]))
+    first = next(key for key, _ in spread(0, 20000) if key % 1000 == 999)
+    with pytest.raises(ValueError, match=rf"^{first}\n"):
+        job(FEW, executor=tight)
+
+
+def test_no_portion_is_much_larger_than_the_limit(monkeypatch):
+    sizes, regroup = [], spilling.regroup
+
+    def watched(pieces):
+        rows = regroup(pieces)
+        sizes.append(sum(len(text) for values in rows.values for text in values))
+        return rows
+
+    monkeypatch.setattr(spilling, "regroup", watched)
+    job = mapreducer(lambda _, n: ((i, f"{i:1000}") for i in range(n)), lambda _, v: len(v))
+    assert len(job({0: 20000}, executor=Sequential(memory=1))) == 20000
+    assert 0 < max(sizes) < 2**18
+
+
+def test_the_folder_is_private_and_old_rounds_are_freed(temporary):
+    looks = []
+
+    def look(text):
+        [folder] = temporary.iterdir()
+        looks.append((stat.S_IMODE(folder.stat().st_mode), len(os.listdir(folder))))
+        return text
+
+    step = mapreducer(lambda k, text: [(k, text)], folds.first) | map_values(look)
+    iterate(step, 30)({1: "x" * 10_000}, executor=Sequential(memory=1000))
+    assert set(looks) == {(0o700, 1), (0o700, 2)}  # This stage's input, and this round's.
+
+
+def test_lazy_input_is_read_only_a_little_ahead(processes):
+    read = iter(range(10**7))
+    with pytest.raises(ZeroDivisionError):
+        map_values(lambda n: 1 / (n - 5000))(((n, n) for n in read), executor=processes)
+    assert next(read) < 50_000
+
+
+def test_a_full_disk_is_a_clear_error(tmp_path_factory):
+    script = """
+        import resource, signal
+        from mrpipe import Sequential, StoreError, map_values
+
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        try:
+            map_values(lambda n: "x" * n)({1: 10**6}, executor=Sequential(memory="1MB"))
+        except StoreError as error:
+            print(error)
+    """
+    assert "TMPDIR" in run_script(script, tmp_path_factory.mktemp("full")).stdout
+
+
+def test_a_spilled_block_that_is_gone_is_never_read_as_empty(temporary):
+    def vandal(text):
+        for file in temporary.glob("mrpipe*/*"):
+            file.unlink()
+        return text
+
+    job = map_values(lambda n: f"{n:100000}") | map_values(vandal)
+    with pytest.raises(StoreError, match="gone"):
+        job(iter(enumerate(range(20))), executor=Sequential(memory=1))
+
+
+@pytest.mark.parametrize("size", ["lots", -1, 0, "", "5 parsecs", True])
+def test_a_budget_that_is_no_size_is_refused(size):
+    with pytest.raises(ValueError, match="200MB"):
+        parse_size(size)
