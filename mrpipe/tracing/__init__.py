@@ -8,7 +8,7 @@ from typing import Any
 
 from mrpipe.engine.failures import without_engine
 from mrpipe.errors import UsageError
-from mrpipe.jobs import Step, check_step, describe
+from mrpipe.jobs import Pipeline, StageJob, Step, check_step, describe
 from mrpipe.text import counted, show
 from mrpipe.tracing import page, terminal
 from mrpipe.tracing.brief import clipped
@@ -74,5 +74,9 @@ def trace(job: Step, data: Mapping[Any, Any] | Iterable[tuple[Any, Any]], splits
     except BaseException as error:
         without_engine(error)
         raise
-    title = clipped(describe(job), 200)
+    title = clipped(" | ".join(map(_name, Pipeline.of(job).steps)) or "pipeline()", 200)
     return Trace(title, result, tuple(recorder.steps), dict(zip(result, outputs)))
+
+
+def _name(step: Step) -> str:
+    return step.stage.name if isinstance(step, StageJob) else describe(step)

@@ -52,8 +52,8 @@ def costs(step: StepTrace) -> list[tuple[str, str]]:
         shuffled += f" with the combiner, {step.pairs:,} without"
     measures = [("pairs shuffled", shuffled), ("replication rate", f"{step.replication:.2f}")]
     if largest := step.largest:
-        size = f"{brief(largest.key)}, {counted(largest.pairs, 'value')}"
-        after = f" ({largest.shuffled:,} once combined)" if step.combines else ""
+        size = f"{counted(largest.pairs, 'value')} for key {brief(largest.key)}"
+        after = f", {largest.shuffled:,} once combined" if step.combines else ""
         measures.append(("largest reducer", size + after))
     return measures
 

@@ -73,9 +73,9 @@ document.querySelectorAll(".mr-trace:not([data-live])").forEach((root) => {
     const more = places.length > 8 ? ` and ${places.length - 8} more` : "";
     const scope = root.dataset.complete === "true" ? "" : " on this page";
     const key = chosen.element.firstChild.textContent;
-    if (!places.length) return `${key} comes from no input record${scope}.`;
+    if (!places.length) return `Key ${key} comes from no input record${scope}.`;
     const noun = places.length > 1 ? "records" : "record";
-    return `${key} comes from the input ${noun} ${listed}${more}${scope}.`;
+    return `Key ${key} comes from the input ${noun} ${listed}${more}${scope}.`;
   }
 
   function paint() {

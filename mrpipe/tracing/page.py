@@ -16,7 +16,7 @@ from mrpipe.tracing.brief import brief, clipped
 from mrpipe.tracing.excerpts import Excerpt, costs, excerpts, gap, heading, notes
 from mrpipe.tracing.model import Item, Origin, Row, Split, StepTrace
 
-_HUES = [255, 55, 150, 325, 20, 200, 100, 290]
+_HUES = [255, 55, 150, 325, 20, 200, 100, 290, 175, 350, 125, 225]
 
 
 def document(title: str, steps: Sequence[StepTrace]) -> str:
@@ -56,10 +56,10 @@ class _Painter:
         return (_text("gap", gap(excerpt)) if excerpt.skipped else "") + _tag(
             "step",
             _tag("head", _text("kind", kind), _text("name", name), _tag("costs", *measures)),
+            *(_text("note", note) for note in notes(excerpt)),
             *(_column(number, *column) for number, column in enumerate(_columns(step))),
             _tag("splits", *map(self._split, excerpt.splits)),
             _tag("groups", *(self._group(row, step.shuffles) for row in excerpt.groups)),
-            *(_text("note", note) for note in notes(excerpt)),
         )
 
     def _split(self, split: Split) -> str:

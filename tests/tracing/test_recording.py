@@ -1,0 +1,275 @@
+import threading
+from random import Random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from toolz.curried import valfilter
+
+from mrpipe import (
+    DuplicateKeyError,
+    Fold,
+    InvalidKeyError,
+    NotConvergedError,
+    Threaded,
+    UsageError,
+    cogroup,
+    fanout,
+    folds,
+    iterate,
+    map_values,
+    mapper,
+    mapreducer,
+    pipeline,
+    read_text,
+    trace,
+)
+from tests.generated import cases, exactly, inputs
+from tests.tracing.jobs import LINES, by_count, count, same, words
+
+
+def texts(items):
+    return [(item.key, item.text) for item in items]
+
+
+def add(_, values):
+    return sum(values)
+
+
+def average(_, values):
+    return sum(values) / len(values)
+
+
+def one_key(_, value):
+    return [("all", value)]
+
+
+@given(cases, inputs, st.integers(1, 7))
+def test_a_trace_gives_the_jobs_result_and_the_runs_costs(case, data, splits):
+    traced, run = trace(case.job, data, splits), case.job.run(data)
+    assert exactly(traced.result) == exactly(run.result) == exactly(case.model(data))
+    costs = [[(s.name, s.records, s.pairs) for s in each.stages] for each in (traced, run)]
+    assert costs[0] == costs[1]
+    assert not any(stage.otherwise for stage in traced.stages)
+    for key in traced.result:
+        behind = traced.why(key)
+        assert behind == [each for each in data if each in behind]
+
+
+@given(cases, inputs)
+@settings(max_examples=25)
+def test_any_trace_can_be_printed_and_drawn(case, data):
+    traced = trace(case.job, data)
+    for view in (str(traced), traced.html()):
+        assert view.encode()
+        assert ("Stage" in view) == bool(traced.stages) or "Left out" in view
+
+
+def scatter(fan, modulus):
+    return lambda key, tags: [((key * 3 + i) % modulus, tags) for i in range((key + fan) % 3)]
+
+
+def union(_, sets):
+    return frozenset().union(*sets)
+
+
+def join_of(left, right, map):
+    both = map_values(lambda sides: union(None, sides["a"] + sides["b"]))
+    return fanout(b=right, a=left) | cogroup(a=map, b=same) | both
+
+
+scatters = st.builds(scatter, st.integers(0, 2), st.integers(1, 30))
+tagging_jobs = st.recursive(
+    st.builds(mapreducer, scatters, st.just(union), st.sampled_from([None, union]))
+    | st.builds(lambda f: mapper(f) | mapreducer(same, folds.reduce(frozenset.union)), scatters),
+    lambda inner: (
+        st.lists(inner, max_size=3).map(lambda steps: pipeline(*steps))
+        | st.builds(iterate, inner, st.integers(0, 2))
+        | st.builds(iterate, inner, st.just(1), st.just(lambda *_: True))
+        | st.builds(join_of, inner, inner, scatters)
+    ),
+    max_leaves=5,
+)
+
+
+@given(tagging_jobs, st.lists(st.integers(0, 40), unique=True, min_size=3), st.booleans())
+def test_why_names_exactly_the_inputs_whose_tags_reach_an_output(job, keys, lazy):
+    data = {key: frozenset([key]) for key in keys}
+    traced = trace(job, iter(data.items()) if lazy else data)
+    for key, tags in traced.result.items():
+        assert traced.why(key) == [each for each in keys if each in tags]
+
+
+def test_a_stage_holds_each_phase_and_its_costs():
+    [stage] = trace(count, LINES, splits=2).stages
+    assert [texts(split.combined) for split in stage.splits] == [
+        [("to", "2"), ("be", "2"), ("or", "1"), ("not", "1")],
+        [("to", "1"), ("do", "1"), ("be", "1")],
+    ]
+    assert texts(group for group, _ in stage.groups)[:2] == [("to", "[2, 1]"), ("be", "[2, 1]")]
+    assert (stage.records, stage.pairs, stage.shuffled, stage.replication) == (4, 9, 7, 2.25)
+    assert stage.largest == ("to", 3, 2)
+
+
+@pytest.mark.parametrize(("splits", "sizes"), [(1, [4]), (3, [2, 1, 1]), (10**9, [1, 1, 1, 1])])
+def test_the_combiner_sees_the_splits_that_are_shown(splits, sizes):
+    [stage] = trace(mapreducer(one_key, folds.count), LINES, splits).stages
+    assert [len(split.rows) for split in stage.splits] == sizes
+    assert stage.groups[0].item.text == str(sizes)
+
+
+def test_a_nearly_lawful_combiner_gives_a_normal_runs_bits(tmp_path):
+    random = Random(0)
+    numbers = [random.uniform(-1, 1) * 10 ** (n % 17) for n in range(500)]
+    (tmp_path / "numbers").write_text("\n".join(map(repr, numbers)))
+    job = mapreducer(lambda _, n: [(len(str(n)) % 3, float(n))], add, add) | map_values(float.hex)
+    for data in (dict(enumerate(numbers)), read_text(tmp_path / "numbers", split_bytes=700)):
+        assert trace(job, data).result == job(data)
+
+
+def test_an_unlawful_combiner_is_pointed_out():
+    job, data = mapreducer(one_key, average, average), dict(enumerate([1, 1, 10]))
+    traced = trace(job, data, splits=2)
+    assert traced.result == job(data) == {"all": 4.0}
+    assert "these splits give 5.5 for 'all', and a normal run gives 4.0" in str(traced)
+
+
+def test_a_fold_that_fails_only_in_the_shown_splits_says_so():
+    job = mapreducer(one_key, Fold(lambda values: 1 // (len(values) == 1), sum))
+    with pytest.raises(ZeroDivisionError) as caught:
+        trace(job, LINES)
+    assert "works in a normal run, and fails when cut into 3 splits" in caught.value.__notes__[-1]
+
+
+def test_a_combiner_that_changes_its_values_does_so_once():
+    def into_first(_, lists):
+        for more in lists[1:]:
+            lists[0] += more
+        return lists[0]
+
+    traced = trace(mapreducer(lambda key, _: [("all", [key])], into_first, into_first), LINES, 2)
+    assert traced.result == {"all": [1, 2, 3, 4]}
+    assert traced.stages[0].groups[0].item.text == "[[1, 2], [3, 4]]"
+
+
+def test_values_are_shown_as_they_were_at_each_point():
+    def drain(_, lists):
+        return [each.pop() for each in lists]
+
+    data = {"a": [1, 2]}
+    traced = trace(mapreducer(same, drain), data)
+    traced.result["a"].append("later")
+    assert [item.text for item in traced.stages[0].items()] == ["[1, 2]"] * 2 + ["[[1, 2]]", "[2]"]
+
+
+def test_values_need_not_pickle_compare_or_print():
+    class Shy:
+        def __repr__(self):
+            raise ValueError
+
+    values = {"lock": threading.Lock(), "array": np.arange(3), "shy": Shy()}
+    traced = trace(mapreducer(same, folds.first), values)
+    assert all(traced.result[key] is value for key, value in values.items())
+    assert "<Shy>" in str(traced) and not traced.stages[0].otherwise
+
+
+def test_a_mapper_runs_once_for_each_record_and_in_this_thread():
+    calls = []
+    job = mapreducer(lambda k, v: calls.append((k, threading.get_ident())) or {0: v}, folds.count)
+    assert trace(job.on(Threaded(2)), iter(LINES.items())).result == {0: 4}
+    assert calls == [(key, threading.get_ident()) for key in LINES]
+
+
+def test_records_with_one_key_are_told_apart():
+    traced = trace(count, [("a", "x"), ("b", "x y"), ("a", "x z"), (["unhashable"], "y")])
+    assert [traced.why(word) for word in "xyz"] == [["a", "b", "a"], ["b", ["unhashable"]], ["a"]]
+    assert "unhashable" in traced.html()
+
+
+def test_why_gives_the_places_in_a_file(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"to be\nor not\nto be\n")
+    source = read_text(tmp_path / "a.txt")
+    assert trace(count, source).why("be") == [key for key, line in source if line == "to be"]
+
+
+def test_why_names_a_joins_inputs_by_side_and_key():
+    data = {"b": iter([(7, "x"), (8, "y")]), "a": {9: "x"}}
+    traced = trace(cogroup(a=words, b=words), data)
+    assert (traced.why("x"), traced.why("y")) == ([("b", 7), ("a", 9)], [("b", 8)])
+
+
+def test_why_stops_at_the_record_that_held_a_joins_side():
+    job = mapper(lambda key, lines: [(key.lower(), lines)]) | cogroup(a=words, b=words)
+    traced = trace(job, {"A": {1: "x"}, "B": {1: "x y"}})
+    assert (traced.why("x"), traced.why("y")) == (["A", "B"], ["B"])
+
+
+def test_why_follows_each_branch_of_a_fanout():
+    only_do = mapper(lambda key, line: [(key, line)] if "do" in line else None)
+    traced = trace(fanout(all=pipeline(), some=only_do | count), iter(LINES.items()))
+    assert (traced.why("all"), traced.why("some")) == ([1, 2, 3, 4], [3])
+
+
+def test_behind_a_plain_function_stands_all_that_it_was_given():
+    short = mapper(lambda key, line: [(key, line)] if len(line) < 6 else None)
+    traced = trace(short | count | valfilter(bool) | by_count, LINES)
+    assert traced.why(1) == [3, 4]
+    assert [step.number for step in traced.steps] == [1, 2, None, 3]
+    assert "any output may come from any record" in str(traced)
+
+
+def test_a_plain_function_may_return_lazy_data():
+    traced = trace(pipeline(lambda lines: iter(lines.items()), count), LINES)
+    assert traced.result == count(LINES)
+    assert [item.key for item in traced.steps[0].outputs] == list(LINES)
+
+
+def test_steps_know_their_round_and_branch():
+    inner = iterate(map_values(str), 2)
+    traced = trace(iterate(fanout(x=inner), 2), {})
+    assert [", ".join(stage.within) for stage in traced.stages] == [
+        f"round {outer}, branch x, round {round}" for outer in (1, 2) for round in (1, 2)
+    ]
+
+
+def test_a_long_loop_is_followed_to_its_start():
+    traced = trace(iterate(mapreducer(lambda k, n: [(k + 1, n)], add), 2000), {0: 5, 1: 6})
+    assert (len(traced.stages), traced.why(2001)) == (2000, [1])
+    assert "Left out: 1,992 steps." in str(traced)
+    assert "Left out: 1,984 steps." in traced.html()
+
+
+@pytest.mark.parametrize(
+    ("job", "error"),
+    [
+        (count | map_values(lambda n: 1 / (n - 1)), ZeroDivisionError),
+        (count | mapreducer(same, lambda _, ns: ns[1]), IndexError),
+        (count | mapreducer(same, folds.sum.of(len)), TypeError),
+        (mapreducer(lambda key, line: (key, line), add), UsageError),
+        (mapreducer(lambda key, line: [line], add), UsageError),
+        (mapreducer(lambda key, line: [([key], 1)], folds.sum), InvalidKeyError),
+        (map_values(lambda _: next(iter(()))), RuntimeError),
+        (mapper(words), DuplicateKeyError),
+        (cogroup(a=words), UsageError),
+        (count | len, UsageError),
+        (iterate(map_values(str), 2, until=lambda *_: False), NotConvergedError),
+    ],
+)
+def test_a_job_fails_in_a_trace_as_it_does_outside(job, error):
+    def failure(run):
+        with pytest.raises(error) as caught:
+            run(LINES)
+        return str(caught.value), getattr(caught.value, "__notes__", None)
+
+    assert failure(lambda data: trace(job, data)) == failure(job)
+
+
+def test_slips_get_their_fix():
+    for splits in (0, 2.5, True):
+        with pytest.raises(UsageError, match="a count of 1 or more"):
+            trace(count, LINES, splits)
+    with pytest.raises(UsageError, match="not callable"):
+        trace(LINES, count)
+    with pytest.raises(KeyError, match="'question' is not a key of the result"):
+        trace(count, LINES).why("question")
