@@ -26,7 +26,7 @@ _BOOT = (
 class Worker:
     """The caller's side. The worker never reads from `_lifeline`: it ends when that closes."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: dict[str, str] | None = None) -> None:
         from multiprocess.connection import Pipe
 
         self.pipe, far = Pipe()
@@ -37,7 +37,9 @@ class Worker:
         path = [entry for entry in sys.path if isinstance(entry, str)]
         command = [sys.executable, *flags, "-c", _BOOT, *map(str, handles), *path, home]
         with far, watched:
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, **_apart(handles))
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, env=environment, **_apart(handles)
+            )
 
     def kill(self) -> None:
         """End it, and whatever its tasks started. Safe from any thread."""
