@@ -18,6 +18,7 @@ import mrpipe
 from mrpipe.engine.executor import Executor, Options
 from mrpipe.engine.failures import without_engine
 from mrpipe.errors import MrpipeError, UsageError, WriteError
+from mrpipe.io.paths import anchor, find
 from mrpipe.io.source import Source
 from mrpipe.jobs import AnyJob, Job
 from mrpipe.text import counted, printable, show
@@ -53,7 +54,7 @@ def _run(arguments: argparse.Namespace, job: AnyJob, source: Source[Any, Any], o
     with _executor(arguments):
         run = job.run(source, skip=arguments.skip, into=into)
     if into is None:
-        out.writelines(list(_json_lines(run.result.items())))  # type: ignore[attr-defined]
+        out.writelines(list(_json_lines(run.result.items())))
     if arguments.stats:
         print(run, file=sys.stderr)
     elif run.skipped:
@@ -100,7 +101,7 @@ def _source(arguments: argparse.Namespace) -> Source[Any, Any]:
 
 
 def _kind_of(paths: list[str]) -> str:
-    kinds = {_kind_by_suffix(file): file for file in mrpipe.read_files(paths).files()}
+    kinds = {_kind_by_suffix(file.name): file.name for file in find(anchor(paths))}
     if len(kinds) > 1:
         found = " and ".join(f"{kind} ({printable(file)})" for kind, file in kinds.items())
         raise UsageError(

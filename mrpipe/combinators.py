@@ -3,22 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mrpipe.bound import Bound
 from mrpipe.engine.executor import Executor
 from mrpipe.errors import UsageError
 from mrpipe.fold import Fold
-from mrpipe.jobs import AnyJob, Cogroup, Fanout, Iterate, Job, Pipeline, StageJob, Step, check_step
+from mrpipe.jobs import (
+    AnyJob,
+    Cogroup,
+    Fanout,
+    Iterate,
+    Job,
+    Pipeline,
+    Records,
+    StageJob,
+    Step,
+    check_step,
+)
 from mrpipe.slips import check_function, check_reducer
 from mrpipe.stages import Map, Pair, Stage, pairs_of
 from mrpipe.text import name_of, show
 
-K = TypeVar("K")
-V = TypeVar("V")
-K2 = TypeVar("K2")
-V2 = TypeVar("V2")
-R = TypeVar("R")
+if TYPE_CHECKING:  # With defaults, a type that nothing decides is Any, and not an error.
+    import typing_extensions
+
+    K = typing_extensions.TypeVar("K", default=Any)
+    V = typing_extensions.TypeVar("V", default=Any)
+    K2 = typing_extensions.TypeVar("K2", default=Any)
+    V2 = typing_extensions.TypeVar("V2", default=Any)
+    R = typing_extensions.TypeVar("R", default=Any)
+else:
+    K, V, K2, V2, R = map(TypeVar, ["K", "V", "K2", "V2", "R"])
 
 Emitted = Mapping[K, V] | Iterable[tuple[K, V]] | None
 
@@ -55,7 +71,7 @@ def mapreducer(
 def mapreduce(
     map: Callable[[K, V], Emitted[K2, V2]],
     reduce: Callable[[K2, list[V2]], R],
-    data: Mapping[K, V] | Iterable[tuple[K, V]],
+    data: Records[K, V],
     *,
     executor: Executor | None = None,
 ) -> dict[K2, R]:
@@ -77,7 +93,7 @@ def mapper(map: Callable[[K, V], Emitted[K2, V2]]) -> Job[K, V, K2, V2]:
     return _map_only(f"mapper({name_of(map)})", map)
 
 
-def map_values(f: Callable[[V], R]) -> Job[Any, V, Any, R]:
+def map_values(f: Callable[[V], R]) -> Job[K, V, K, R]:
     """Replace each value with `f(value)`, on the workers.
 
     >>> map_values(len)({"a": "xyz"})

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Protocol, Self, TypeVar, overload
 
 from mrpipe.engine import session as engine
 from mrpipe.engine.executor import Executor, check_executor_type, entered
@@ -28,7 +28,17 @@ K2 = TypeVar("K2")
 V2 = TypeVar("V2")
 K3 = TypeVar("K3")
 V3 = TypeVar("V3")
+K_co = TypeVar("K_co", covariant=True)
+V_co = TypeVar("V_co", covariant=True)
 
+
+class HasItems(Protocol[K_co, V_co]):
+    """A mapping, to a type checker. `Mapping` would refuse int keys where any key will do."""
+
+    def items(self) -> Iterable[tuple[K_co, V_co]]: ...
+
+
+Records = HasItems[K_co, V_co] | Iterable[tuple[K_co, V_co]]
 Step = Callable[[dict[Any, Any]], Any]
 
 _DEFAULT = Sequential()
@@ -41,9 +51,7 @@ class Job(ABC, Generic[K, V, K2, V2]):
 
     executor: Executor | None = field(default=None, kw_only=True, compare=False)
 
-    def __call__(
-        self, data: Mapping[K, V] | Iterable[tuple[K, V]], *, executor: Executor | None = None
-    ) -> dict[K2, V2]:
+    def __call__(self, data: Records[K, V], *, executor: Executor | None = None) -> dict[K2, V2]:
         try:
             return engine.run(self.apply, data, _chosen(executor), 0, None, False).result  # type: ignore[no-any-return]
         except BaseException as error:
@@ -53,7 +61,7 @@ class Job(ABC, Generic[K, V, K2, V2]):
     @overload
     def run(
         self,
-        data: Mapping[K, V] | Iterable[tuple[K, V]],
+        data: Records[K, V],
         *,
         executor: Executor | None = None,
         skip: int = 0,
@@ -63,7 +71,7 @@ class Job(ABC, Generic[K, V, K2, V2]):
     @overload
     def run(
         self,
-        data: Mapping[K, V] | Iterable[tuple[K, V]],
+        data: Records[K, V],
         *,
         executor: Executor | None = None,
         skip: int = 0,

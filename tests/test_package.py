@@ -1,0 +1,150 @@
+"""The package as a whole: its layers, its weight, its types, and its installation."""
+
+import ast
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import mrpipe
+from tests.scripts import run_script
+from tests.shared import ROOT
+
+# From the top. A module may import its own layer and those after it. The rest are the last layer.
+LAYERS = [
+    {"__init__", "__main__", "cli", "testing", "tracing"},
+    {"jobs", "combinators", "plans"},
+    {"executors"},
+    {"engine"},
+    {"io"},
+]
+
+
+def layer(name):
+    return next((i for i, names in enumerate(LAYERS) if name in names), len(LAYERS))
+
+
+def imported(path):
+    """The parts of mrpipe that a file imports, inside functions too."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        for package, part, *_ in (f"{name}.__init__".split(".") for name in names):
+            if package == "mrpipe":
+                yield part if list((ROOT / "mrpipe").glob(f"{part}*")) else "__init__"
+
+
+def test_imports_point_only_down():
+    imports = [
+        (path.relative_to(ROOT / "mrpipe"), part)
+        for path in (ROOT / "mrpipe").rglob("*.py")
+        for part in imported(path)
+    ]
+    assert len(imports) > 100
+    assert [
+        f"{path} imports {part}"
+        for path, part in imports
+        if layer(part) < layer(path.parts[0].removesuffix(".py"))
+    ] == []
+
+
+def test_importing_mrpipe_loads_nothing_heavy(tmp_path):
+    script = """
+        import sys
+        from mrpipe import Dask, Memcached, Processes, read_csv, read_parquet, to_parquet
+        heavy = "numpy pandas pyarrow dask hypothesis rich fsspec dill pymemcache asyncssh"
+        print([name for name in heavy.split() if name in sys.modules])
+    """
+    assert run_script(script, tmp_path).stdout == "[]\n"
+
+
+def test_the_reference_has_every_public_name():
+    from mrpipe import folds, testing
+
+    text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    names = [*mrpipe.__all__, *folds.__all__, *testing.__all__]
+    assert [name for name in names if not re.search(rf"`(\w+\.)*{name}\b", text)] == []
+
+
+TYPED = """
+from collections.abc import Iterator
+from typing import assert_type
+
+from mrpipe import Job, filter_items, folds, map_values, mapreducer, read_text
+
+def words(key: object, line: str) -> Iterator[tuple[str, int]]:
+    yield line, 1
+
+def flip(word: str, n: int) -> list[tuple[int, str]]:
+    return [(n, word)]
+
+def gather(n: int, words: list[str]) -> set[str]:
+    return set(words)
+
+def half(n: int) -> float:
+    return n / 2
+
+def common(word: str, n: int) -> bool:
+    return n > 1
+
+def lengths(groups: dict[int, set[str]]) -> dict[bytes, int]:
+    return {}
+
+count, by_count = mapreducer(words, folds.count), mapreducer(flip, gather)
+assert_type(count, Job[object, str, str, int])
+assert_type(count | by_count, Job[object, str, int, set[str]])
+assert_type((count | filter_items(common) | by_count)({1: "a"}), dict[int, set[str]])
+assert_type((count | by_count | lengths)(read_text("a.txt")), dict[bytes, int])
+assert_type((count | map_values(half)).run({1: "a"}).result, dict[str, float])
+by_count | count  # rejected
+count | lengths  # rejected
+by_count | map_values(half)  # rejected
+count({1: 2})  # rejected
+mapreducer(words, gather)  # rejected
+"""
+
+
+def test_mypy_infers_a_pipelines_types_and_rejects_stages_that_do_not_fit(tmp_path):
+    (tmp_path / "user.py").write_text(TYPED)
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "user.py"]
+    output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    flagged = {int(line) for line in re.findall(r"user\.py:(\d+): error", output)}
+    lines = enumerate(TYPED.splitlines(), 1)
+    assert flagged == {number for number, line in lines if "# rejected" in line}, output
+
+
+@pytest.mark.timeout(400)
+def test_a_wheel_with_no_extras_runs_the_readmes_first_example(tmp_path):
+    def run(*command):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build")
+    shutil.copytree(ROOT, tmp_path / "clone", ignore=ignored)
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "./clone")
+    shutil.rmtree(tmp_path / "clone")
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
+    python = shutil.which("python", path=tmp_path / "env" / "bin")
+    run(sys.executable, "-m", "pip", "--python", python, "install", *tmp_path.glob("*.whl"))
+
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    example = re.search(r"```python\n(.*?)```", readme, re.S)[1]
+    assert run(python, "-c", example).splitlines() == re.findall(r"print\(.*# (.*)", example)
+    extras = """
+import importlib.resources, mrpipe
+assert (importlib.resources.files("mrpipe") / "py.typed").is_file()
+assert "<script" in mrpipe.trace(mrpipe.map_values(abs), {1: 1}).html()
+for use in (lambda: mrpipe.read_parquet("env/pyvenv.cfg").preview(),
+            lambda: mrpipe.map_values(abs)({1: 1}, executor=mrpipe.Dask())):
+    try:
+        use()
+    except ImportError as error:
+        print(str(error).rpartition(": ")[2])
+"""
+    assert run(python, "-c", extras) == 'pip install ".[tables]"\npip install ".[dask]"\n'
