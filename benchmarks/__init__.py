@@ -1,0 +1,1 @@
+"""Speed, memory and endurance. docs/performance.md gives the method and the figures."""

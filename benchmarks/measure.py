@@ -1,0 +1,51 @@
+"""Timing contenders in turn, sampling memory, and printing tables."""
+
+import gc
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+
+def race(contenders, verify, runs, calls=1):
+    """Each contender's median seconds for a call, after a call to warm it and check its answer."""
+    for name, call in contenders.items():
+        if not verify(name, call()):
+            raise AssertionError(f"{name} gave a wrong answer")
+    times = {name: [] for name in contenders}
+    for _ in range(runs):
+        for name, call in contenders.items():
+            gc.collect()
+            start = time.perf_counter()
+            for _ in range(calls):
+                result = call()
+            times[name].append((time.perf_counter() - start) / calls)
+            del result
+    return {name: statistics.median(own) for name, own in times.items()}
+
+
+def in_new_process(module, *arguments):
+    """What `python -m module` prints last, and the peak megabytes of it and all its children."""
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        peak = 0
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            time.sleep(0.05)
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
+        return process.stdout.read().splitlines()[-1], peak / 1e6
+
+
+def print_table(*rows):
+    """In Markdown, as docs/performance.md has it."""
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows)]
+    rule = ["-" * width for width in widths]
+    for row in (rows[0], rule, *rows[1:]):
+        print("| " + " | ".join(str(cell).ljust(w) for cell, w in zip(row, widths)) + " |")
+    print(flush=True)
