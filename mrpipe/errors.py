@@ -72,9 +72,15 @@ class NotConvergedError(MrpipeError):
 
 
 class RuleError(MrpipeError, AssertionError):
-    """A job breaks a rule that lets every executor agree. `.data` is an input that shows it."""
+    """A job breaks a rule that lets every executor agree. `.data` is an input that shows it.
 
-    def __init__(self, message: str, rule: str = "", data: Any = None) -> None:
+    `.rule` names the rule. If two runs disagreed, `.answers` holds what each returned or raised.
+    """
+
+    def __init__(
+        self, message: str, rule: str = "", data: Any = None, answers: tuple[Any, ...] = ()
+    ) -> None:
         super().__init__(message)
         self.rule = rule
         self.data = data
+        self.answers = answers

@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from io import BytesIO
+from types import UnionType
 from typing import Any
 
-from mrpipe.pickling import dumps, loads
+import cloudpickle
+
+from mrpipe.pickling import dumps_here, loads
 
 _ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None)})
 
@@ -22,7 +26,7 @@ class Snapshot:
 
     def __init__(self, value: object) -> None:
         self.value = value
-        self._pickle = dumps(value)
+        self._pickle = dumps_here(value)
 
     def before(self) -> Any:
         return loads(self._pickle)
@@ -35,7 +39,7 @@ class Snapshot:
         (True, ['A'])
         """
         try:
-            now = dumps(self.value)
+            now = dumps_here(self.value)
         except Exception:
             return True
         # Bytes alone could differ by a cache, or by which equal strings are one object.
@@ -62,30 +66,71 @@ def same(a: Any, b: Any) -> bool:
         seen[id(a), id(b)] = a, b
         if not isinstance(a, list | tuple | dict):
             with suppress(Exception):
-                if a == b:
+                if a == b:  # Which may leave a field out.
+                    pending += [(_public(a), _public(b))]
                     continue
-        left, right = _parts(a), _parts(b)
+        caches = _filled_in(a, b)
+        left, right = _parts(a, caches), _parts(b, caches)
         if len(left) != len(right):
             return False
         pending += zip(left, right)
     return True
 
 
-def _parts(value: Any) -> list[Any]:
+def is_cached(owner: object, name: object) -> bool:
+    """Whether this field of `owner` is only the memory of a `cached_property`."""
+    return isinstance(getattr(type(owner), str(name), None), cached_property)
+
+
+def _public(value: Any) -> list[tuple[str, Any]]:
+    fields = sorted(getattr(value, "__dict__", {}).items())
+    return [(name, x) for name, x in fields if name[0] != "_" and not is_cached(value, name)]
+
+
+def _filled_in(before: Any, after: Any) -> set[str]:
+    """The fields that look like caches: cached properties, and private ones that were unset."""
+    old, new = getattr(before, "__dict__", {}), getattr(after, "__dict__", {})
+    return {
+        name
+        for name in old.keys() | new.keys()
+        if is_cached(before, name) or (name[0] == "_" and old.get(name) is None)
+    }
+
+
+def _parts(value: Any, caches: set[str]) -> list[Any]:
     if isinstance(value, list | tuple | dict):
         items = value.items() if isinstance(value, dict) else value
-        return [*items, *getattr(value, "__dict__", {}).items()]
+        return [*items, _plain(getattr(value, "__dict__", None), caches)]
     try:
         recipe = value.__reduce_ex__(4)
     except Exception:  # A function, which only cloudpickle can take apart.
-        return [dumps(value)]
-    return [_plain(part, type(value)) for part in recipe]
+        return [dumps_here(value)]
+    return [_plain(part, caches) for part in recipe]
 
 
-def _plain(part: Any, owner: type) -> Any:
+def _plain(part: Any, caches: set[str]) -> Any:
     if isinstance(part, Iterator):
         return list(part)
     if type(part) is dict:
-        cached = {k for k in part if isinstance(getattr(owner, str(k), None), cached_property)}
-        return {name: value for name, value in part.items() if name not in cached} or None
+        return {name: value for name, value in part.items() if name not in caches} or None
     return part
+
+
+def find_within(value: object, kinds: type | UnionType) -> list[Any]:
+    """The instances of `kinds` that pickling `value` would meet.
+
+    >>> find_within({"a": [1, {2}]}, set)
+    [{2}]
+    """
+    found = []
+
+    class Finder(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, obj: object) -> int | None:
+            if not isinstance(obj, kinds):
+                return None
+            found.append(obj)
+            return 0
+
+    with suppress(Exception):  # What cannot be pickled is reported where it has to be.
+        Finder(BytesIO(), protocol=5).dump(value)
+    return found

@@ -1,18 +1,52 @@
-"""A stage's functions, wrapped so that they cannot change a value unnoticed."""
+"""A stage's functions, wrapped so that one call of them cannot break a rule unnoticed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import inspect
+import io
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, MappingView, Sized
+from dataclasses import is_dataclass
 from functools import partial
-from typing import Any
+from itertools import chain
+from types import GeneratorType, MethodType
+from typing import Any, NamedTuple
 
-from mrpipe.engine.parcels import PER_WORKER
-from mrpipe.errors import RuleError
+from mrpipe.engine.parcels import PER_WORKER, Parcel
+from mrpipe.errors import RuleError, SerializationError
 from mrpipe.fold import Fold
 from mrpipe.keys import check_key
-from mrpipe.snapshots import Snapshot, is_frozen
+from mrpipe.snapshots import Snapshot, find_within, is_frozen
 from mrpipe.stages import Map, Pair, Stage, pairs_of
-from mrpipe.text import show, where_is
+from mrpipe.text import printable, show, users_function, where_is
+
+
+class Culprit(NamedTuple):
+    """A function and its role, which prints as in `mapper words (count.py, line 3)`."""
+
+    role: str
+    function: Any
+
+    def __str__(self) -> str:
+        function = inspect.unwrap(users_function(self.function))
+        if inspect.isfunction(call := type(function).__call__):
+            function = MethodType(call, function)
+            return printable(f"{self.role} {type(function.__self__).__name__}.{where_is(function)}")
+        return printable(f"{self.role} {where_is(function)}")
+
+
+class _Held(NamedTuple):
+    snapshot: Snapshot
+    by: Culprit
+
+    def verify(self) -> None:
+        if self.snapshot.changed():
+            raise RuleError(
+                f"A value changed after the {self.by} emitted it: {show(self.snapshot.before())} "
+                f"became {show(self.snapshot.value)}. Another process would get it as it was, and "
+                "this one as it is. Build a new value each time, or emit a copy.",
+                rule="changed-after-emit",
+            )
 
 
 class Audit:
@@ -22,78 +56,175 @@ class Audit:
         reduce, combine = stage.reduce, stage.combine
         if isinstance(reduce, Fold):
             reduce = Fold(
-                partial(self._call, "fold's summarize", reduce.summarize),
-                partial(self._call, "fold's merge", reduce.merge),
-                partial(self._call, "fold's finish", reduce.finish),
+                partial(self._fold, Culprit("fold's summarize", reduce.summarize), False),
+                partial(self._fold, Culprit("fold's merge", reduce.merge), True),
+                partial(self._finish, Culprit("fold's finish", reduce.finish)),
             )
         elif reduce is not None:
-            reduce = partial(self._call, "reducer", reduce)
+            reduce = partial(self._reduce, Culprit("reducer", reduce))
         if combine is not None:
-            combine = partial(self._call, "combiner", combine)
-        self.stage = Stage(stage.name, partial(self._map, stage.map), reduce, combine)
-        self._handed_on: list[tuple[Snapshot, str, object]] = []
-        self._verified = 0
+            combine = partial(self._reduce, Culprit("combiner", combine))
+        map = partial(self._map, Culprit("mapper", stage.map), _losing_nothing(stage.map))
+        self.stage = Stage(stage.name, map, reduce, combine)
+        self._recent: list[_Held] = []
+        self._older: list[_Held] = []
+        self._states: dict[int, _Held] = {}  # Held only until the fold takes them back.
 
-    def verify(self, everything: bool) -> None:
-        """Raise if a value changed after it was handed on: since the last call, or ever."""
-        start, self._verified = 0 if everything else self._verified, len(self._handed_on)
-        for snapshot, role, function in self._handed_on[start:]:
-            if snapshot.changed():
-                raise RuleError(
-                    f"A value changed after the {role} {where_is(function)} emitted it: "
-                    f"{_change(snapshot)}. Another process would get it as it was, and this one as "
-                    "it is. Build a new value each time, or emit a copy.",
-                    rule="changed-after-emit",
-                )
+    def verify(self, at_end: bool) -> None:
+        """Raise if a value changed after it was handed on: a recent one, or at the end, any."""
+        due, self._recent = self._recent, []
+        self._older += due
+        if at_end:
+            due, self._older, self._states = [*self._older, *self._states.values()], [], {}
+        for held in due:
+            held.verify()
 
-    def _map(self, map: Map, key: Any, value: Any) -> Iterator[Pair]:
-        given = None if is_frozen((key, value)) else Snapshot((key, value))
-        return self._pairs(pairs_of(map(key, value)), given, map)
+    def _map(self, by: Culprit, map: Map, key: Any, value: Any) -> Iterator[Pair]:
+        given = _snapshot((key, value), by, "was given")
+        return self._pairs(pairs_of(map(key, value)), given, by)
 
-    def _pairs(self, pairs: Iterator[Pair], given: Snapshot | None, map: Map) -> Iterator[Pair]:
+    def _pairs(self, pairs: Iterator[Pair], given: Snapshot | None, by: Culprit) -> Iterator[Pair]:
         for pair in pairs:
             check_key(pair[0])
-            self._hand_on(pair, "mapper", map)
+            self._hand_on(pair, by)
             yield pair
-        _check_unchanged(given, "mapper", map)
+        check_unchanged(given, by)
 
-    def _call(self, role: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        # The list is the function's own. What is in it is not.
-        *key, values = arguments
-        received = tuple(values) if type(values) is list else (values,)
-        given = None if is_frozen((*key, received)) else Snapshot([*received, *key])
-        result = function(*arguments)
-        _check_unchanged(given, role, function, len(received))
-        if not hasattr(result, "gi_frame"):  # A generator is a slip, which the engine reports.
-            self._hand_on(result, role, function)
+    def _reduce(self, by: Culprit, key: Any, values: list[Any]) -> Any:
+        result = _guarded(by, values, key, values)
+        if type(result) is not GeneratorType:  # A slip, which the engine reports.
+            self._hand_on(result, by)
         return result
 
-    def _hand_on(self, value: object, role: str, function: object) -> None:
+    def _fold(self, by: Culprit, merges: bool, values: list[Any]) -> Any:
+        self._take_back(values if merges else ())
+        state = _guarded(by, values, values)
+        self._take_back([state])  # It may be one object, filled anew for each key.
+        if (snapshot := _snapshot(state, by, "gave")) is not None:
+            self._states[id(state)] = _Held(snapshot, by)
+        return state
+
+    def _finish(self, by: Culprit, state: Any) -> Any:
+        """Nothing reads a state after this, so `finish` may use it up."""
+        self._take_back([state])
+        result = _guarded(by, state if type(state) is list else [], state)
+        self._hand_on(result, by)
+        return result
+
+    def _take_back(self, states: Iterable[Any]) -> None:
+        for state in states:
+            if (held := self._states.pop(id(state), None)) is not None:
+                held.verify()
+
+    def _hand_on(self, value: object, by: Culprit) -> None:
         if is_frozen(value):
             return
-        try:
-            self._handed_on.append((Snapshot(value), role, function))
-        except Exception as error:
+        if (lazy := lazy_within(value)) is not None:
+            raise lazy_result(lazy, by)
+        if (snapshot := _snapshot(value, by, "gave")) is not None:
+            self._recent.append(_Held(snapshot, by))
+
+
+def sendable(functions: object) -> Parcel:
+    """`functions`, packed for a worker and known to unpack."""
+    try:
+        parcel = Parcel.packed(functions)
+        parcel.open()
+    except SerializationError as error:
+        raise RuleError(str(error), rule="unpicklable") from None
+    # cloudpickle sends the text of a file that is open for reading, so each copy reads it anew.
+    for file in find_within(functions, io.TextIOWrapper):
+        if file not in (sys.stdout, sys.stderr):
+            stage = f"The stage {printable(getattr(functions, 'name', ''))}"
             raise RuleError(
-                f"The {role} {where_is(function)} gave {show(value)}, which cannot be pickled "
-                f"({error}). Pass plain data, such as a list in place of a view or an iterator. "
-                f"If it is a lock, a file or a connection, do not pass it. {PER_WORKER}.",
+                f"{stage} holds the open file {show(getattr(file, 'name', file))}, which workers "
+                f"cannot share. Read it beforehand. Or else: {PER_WORKER}.",
                 rule="unpicklable",
-            ) from None
+            )
+    return parcel
 
 
-def _check_unchanged(given: Snapshot | None, role: str, function: object, shown: int = 2) -> None:
+def check_unchanged(given: Snapshot | None, by: Culprit) -> None:
     if given is not None and given.changed():
         raise RuleError(
-            f"The {role} {where_is(function)} changed its input: {_change(given, shown)}. In one "
-            "process, whoever else holds that value would see it. Change a copy, or build a new "
-            "value.",
+            f"The {by} changed its input: {show(given.before())} became {show(given.value)}. In "
+            "one process, whoever else holds that value would see it. Change a copy, or build a "
+            "new value.",
             rule="changed-input",
         )
 
 
-def _change(snapshot: Snapshot, shown: int | None = None) -> str:
-    before, after = snapshot.before(), snapshot.value
-    if shown is not None:
-        before, after = before[:shown], after[:shown]  # type: ignore[index]
-    return f"{show(before)} became {show(after)}"
+def lazy_within(value: object) -> object:
+    """An iterator or a view in `value`, or in its containers and dataclasses, or else None."""
+    pending, seen = [value], set()
+    while pending:
+        if is_frozen(item := pending.pop()) or id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, Iterator | MappingView) and not isinstance(item, io.IOBase):
+            return item
+        if isinstance(item, dict):
+            pending += item.values()
+        elif isinstance(item, list | tuple):
+            pending += item
+        elif is_dataclass(item) and not isinstance(item, type):
+            pending += getattr(item, "__dict__", {}).values()
+    return None
+
+
+def lazy_result(lazy: object, by: Culprit | str) -> RuleError:
+    problem = "can be read only once" if isinstance(lazy, Iterator) else "is a view of live data"
+    return RuleError(
+        f"The {by} gave a {type(lazy).__name__} object, which {problem} and is not plain data to "
+        "send to another process. Wrap it in list(...).",
+        rule="shape" if isinstance(lazy, Iterator) else "unpicklable",
+    )
+
+
+def _guarded(by: Culprit, values: list[Any], *arguments: Any) -> Any:
+    """Call the function. The list of `values` is its own, and what is in the list is not."""
+    given = None if all(map(is_frozen, values)) else _snapshot(values[:], by, "was given")
+    keys = [_snapshot(key, by, "was given") for key in arguments[:-1]]
+    result = by.function(*arguments)
+    for each in chain([given], keys):
+        check_unchanged(each, by)
+    return result
+
+
+def _snapshot(value: object, by: Culprit, verb: str) -> Snapshot | None:
+    if is_frozen(value):
+        return None
+    try:
+        snapshot = Snapshot(value)
+        snapshot.before()
+    except Exception as error:
+        raise RuleError(
+            f"The {by} {verb} {show(value)}, which cannot be pickled and read back "
+            f"({printable(str(error))}). Pass plain data, such as a list in place of a generator. "
+            f"If it is a lock, a file or a connection, do not pass it. {PER_WORKER}.",
+            rule="unpicklable",
+        ) from None
+    return snapshot
+
+
+def _losing_nothing(map: Map) -> Map:
+    """The mapper, but failing if it both yields and returns pairs, also inside a cogroup's."""
+    if isinstance(map, partial) and str(getattr(map.func, "__module__", "")).startswith("mrpipe."):
+        inner = [_losing_nothing(each) if callable(each) else each for each in map.args]
+        return partial(map.func, *inner, **map.keywords)
+    return partial(_watching_return, map)
+
+
+def _watching_return(map: Callable[..., Any], *arguments: Any) -> Any:
+    output = map(*arguments)
+    return _to_the_end(output, map) if type(output) is GeneratorType else output
+
+
+def _to_the_end(pairs: Generator[Any, None, Any], map: Callable[..., Any]) -> Iterator[Any]:
+    lost = yield from pairs
+    if isinstance(lost, Iterable) and (not isinstance(lost, Sized) or len(lost)):
+        raise RuleError(
+            f"The {Culprit('mapper', map)} has a `yield`, and also returns {show(lost)}. Python "
+            "drops what a generator returns. Write `yield from pairs`, then a bare `return`.",
+            rule="shape",
+        )

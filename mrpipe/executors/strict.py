@@ -14,7 +14,7 @@ from mrpipe.engine.failures import caught
 from mrpipe.engine.parcels import Parcel
 from mrpipe.engine.tasks import Report, Task
 from mrpipe.errors import RuleError, SerializationError
-from mrpipe.executors.audit import Audit
+from mrpipe.executors.audit import Audit, sendable
 from mrpipe.stages import Stage
 
 
@@ -38,12 +38,8 @@ class Testing(Executor):
         self._audits: WeakKeyDictionary[Parcel, Audit] = WeakKeyDictionary()
 
     def pack(self, functions: object) -> Parcel:
-        try:
-            parcel = super().pack(functions)
-            copy = parcel.open()
-        except SerializationError as error:
-            raise RuleError(str(error), rule="unpicklable") from None
-        if isinstance(copy, Stage):
+        parcel = sendable(functions)
+        if isinstance(copy := parcel.open(), Stage):
             self._audits[parcel] = Audit(copy)
         return parcel
 
@@ -68,7 +64,7 @@ class Testing(Executor):
                 report.failure = replace(failure, error=broken)
         elif audit is not None:
             try:
-                audit.verify(everything=last)
+                audit.verify(at_end=last)
             except RuleError as error:
                 report.failure = caught(error, task.phase, order=task.floor[1])
         return report

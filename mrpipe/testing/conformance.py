@@ -16,6 +16,7 @@ from mrpipe.combinators import cogroup, fanout, iterate, map_values, mapper, map
 from mrpipe.engine.context import increment
 from mrpipe.engine.executor import Executor, Inline, check_executor_type
 from mrpipe.errors import InvalidKeyError, RuleError, TaskError
+from mrpipe.fold import identity
 from mrpipe.jobs import AnyJob
 from mrpipe.snapshots import same
 from mrpipe.stages import Pair, reference
@@ -116,9 +117,9 @@ def _order(executor: Executor) -> Outcome:
 def _inputs(executor: Executor) -> Outcome:
     """Empty, lazy and large inputs give the same answers as any other."""
     job: AnyJob = mapreducer(_by_remainder, _listed)
-    large = {0: "x" * 2**21, 1: b"", 2: ("sum", 1, 2)}
-    got = [job(data, executor=executor) for data in ({}, iter(_NUMBERS.items()))]
-    got.append(map_values(lambda value: value)(large, executor=executor))
+    large: dict[Any, Any] = {0: "x" * 2**21, 1: b"", 2: ("sum", 1, 2)}
+    got = [job({}, executor=executor), job(iter(_NUMBERS.items()), executor=executor)]
+    got.append(map_values(identity)(large, executor=executor))
     return got, [{}, reference(_by_remainder, _listed, _NUMBERS.items()), large]
 
 

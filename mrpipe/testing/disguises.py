@@ -1,0 +1,125 @@
+"""Values that a lawful job cannot tell from the originals: equal, or within a rounding error."""
+
+from __future__ import annotations
+
+import io
+import math
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from mrpipe.pickling import dumps_here, loads
+from mrpipe.snapshots import is_frozen
+
+_DEPTH = 3
+
+
+def copied(value: Any) -> Any:
+    """As another process would get it."""
+    return loads(dumps_here(value))
+
+
+class Interner:
+    """Makes equal values one object.
+
+    >>> intern = Interner()
+    >>> intern([1]) is intern([1])
+    True
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[bytes, Any] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, float) and math.isnan(value):
+            return value
+        return self._known.setdefault(dumps_here(value), value)
+
+
+def with_leaves(value: Any, change: Callable[[Any], Any], depth: int = _DEPTH) -> Any:
+    """`value`, with the immutable things in its lists and dicts changed in place."""
+    if is_frozen(value):
+        return change(value) if value == value else value
+    if type(value) in (list, dict) and depth:
+        for place in range(len(value)) if type(value) is list else value:
+            value[place] = with_leaves(value[place], change, depth - 1)
+    return value
+
+
+class Jitter:
+    """Moves every float by a few units in its last place, as another order of sums might.
+
+    Odd seeds move floats away from zero and even ones towards it, and equal floats stay equal.
+    With `spare_round`, floats such as 50.0 stay put: they are likelier limits than results.
+
+    >>> 0 < Jitter(1, spare_round=False)({"weight": 0.1})["weight"] - 0.1 < 1e-15
+    True
+    """
+
+    def __init__(self, seed: int, spare_round: bool) -> None:
+        self.seed, self.spare_round = seed, spare_round
+        #: The sizes of the least and greatest floats seen that are finite and not zero.
+        self.least, self.greatest = math.inf, 0.0
+
+    def __call__(self, value: Any) -> Any:
+        if type(value) is float:
+            return self._moved(value, sys.float_info.epsilon)
+        if type(value) is complex:
+            return complex(self(value.real), self(value.imag))
+        if type(value) in (int, str):
+            return value
+        if not _is_float(value):
+            return _with_floats(value, self)
+        numpy = sys.modules["numpy"]
+        unit, cells = float(numpy.finfo(value.dtype).eps), numpy.array(value, subok=True)
+        cells.flat = [self._moved(x, unit) for x in numpy.asarray(value).ravel().tolist()]
+        return cells if isinstance(value, numpy.ndarray) else cells[()]
+
+    def _moved(self, x: float, unit: float) -> float:
+        if not x or not math.isfinite(x):
+            return x
+        self.least, self.greatest = min(self.least, abs(x)), max(self.greatest, abs(x))
+        if self.spare_round and abs(x) < 2**40 and (math.frexp(x)[0] * 2**16).is_integer():
+            return x
+        units = 1 + hash((x, self.seed // 2)) // 7 % 6
+        moved = x * (1 + (units if self.seed % 2 else -units) * unit)
+        return moved if math.isfinite(moved) else x
+
+
+def _is_float(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.ndarray | numpy.floating):
+        return bool(value.dtype.kind == "f")
+    return type(value) in (float, complex)
+
+
+def _with_floats(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy with each float changed. Pickle already knows the way to them in any object."""
+    file = io.BytesIO()
+    out = _Out(file, 4)
+    out.aside = []
+    try:
+        out.dump(value)
+        back = _Back(io.BytesIO(file.getvalue()))
+        back.aside = [each if callable(each) else change(each) for each in out.aside]
+        return back.load()
+    except Exception:
+        return value
+
+
+class _Out(pickle.Pickler):
+    aside: list[Any]
+
+    def persistent_id(self, obj: Any) -> str | None:
+        if not (_is_float(obj) or callable(obj)):  # A local class or function would not pickle.
+            return None
+        self.aside.append(obj)
+        return str(len(self.aside) - 1)
+
+
+class _Back(pickle.Unpickler):
+    aside: list[Any]
+
+    def persistent_load(self, number: str) -> Any:
+        return self.aside[int(number)]

@@ -1,0 +1,101 @@
+"""Example data in one plain form, and the ways to reorder and shrink it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import combinations, islice, permutations
+from random import Random
+from typing import Any
+
+from mrpipe.engine.inputs import as_data, records_of
+from mrpipe.errors import UsageError
+from mrpipe.io.source import Source
+from mrpipe.jobs import Cogroup, Fanout, Iterate, Pipeline
+
+MOST_RECORDS = 100_000
+
+
+@dataclass(frozen=True)
+class Example:
+    """Records, each with its side's name if the job is a join, and the type that held each side."""
+
+    rows: list[tuple[Any, Any, Any]]
+    kinds: dict[Any, type]
+    joined: bool
+
+    @classmethod
+    def of(cls, data: Any, job: object) -> Example:
+        joined = _joins(job) and isinstance(data, Mapping)
+        rows = []
+        kinds: dict[Any, type] = {}
+        for name, side in data.items() if joined else [(None, data)]:
+            records = islice(records_of(as_data(side)), MOST_RECORDS + 1)
+            rows += [(name, key, value) for key, value in records]
+            if len(rows) > MOST_RECORDS:
+                raise UsageError(
+                    f"check runs a job many times, so it takes at most {MOST_RECORDS:,} records. "
+                    "Give it a sample, such as source.preview(1000)."
+                )
+            keys = [key for each, key, _ in rows if each == name]
+            keyed = isinstance(side, Source) and len(set(keys)) == len(keys)
+            kinds[name] = dict if keyed or isinstance(side, Mapping) else list
+        return cls(rows, kinds, joined)
+
+    @property
+    def data(self) -> Any:
+        """As the job takes it."""
+        sides = {
+            name: kind((key, value) for side, key, value in self.rows if side == name)
+            for name, kind in self.kinds.items()
+        }
+        return sides if self.joined else sides[None]
+
+    def reorderings(self, most: int) -> Iterator[Example]:
+        """Back to front first, since a shuffle can leave the two records that matter in order."""
+        rows, count = self.rows, len(self.rows)
+        if count <= 3 or (count == 4 and most > 20):
+            orders = [list(order) for order in permutations(rows)][:0:-1]
+        else:
+            turns = [rows[n:] + rows[:n] for n in (1, count - 1, count // 2)]
+            shuffles = [Random(seed).sample(rows, count) for seed in range(most)]
+            orders = [rows[::-1], *turns, *shuffles][:most]
+        return (replace(self, rows=order) for order in orders)
+
+    def shrunk(self, fails: Callable[[Example], bool], budget: int) -> Example:
+        """Drop runs of records while it still fails, in at most `budget` tries.
+
+        >>> example = Example.of({n: n for n in range(99)}, job=None)
+        >>> example.shrunk(lambda each: {7, 50} <= each.data.keys(), 200).data
+        {7: 7, 50: 50}
+        """
+        best, size = self, max(len(self.rows) // 2, 1)
+        while budget > 0:
+            start, before = len(best.rows), len(best.rows)
+            while start > 0 and budget > 0:  # From the end, to keep the earliest records.
+                stop, start, budget = start, max(start - size, 0), budget - 1
+                if fails(smaller := replace(best, rows=best.rows[:start] + best.rows[stop:])):
+                    best = smaller
+            if size == 1 and len(best.rows) == before:
+                break
+            size = max(min(size, len(best.rows)) // 2, 1)
+        # What is left may need two of its records to go at once, as when they balance each other.
+        for rows in islice(_fewer(best.rows), max(budget, 0)):
+            if fails(smaller := replace(best, rows=rows)):
+                return smaller
+        return best
+
+
+def _fewer(rows: list[Any]) -> Iterator[list[Any]]:
+    if len(rows) <= 8:
+        for size in range(1, min(len(rows) - 1, 4)):
+            yield from map(list, combinations(rows, size))
+
+
+def _joins(step: object) -> bool:
+    """Whether this step takes `{name: data}`."""
+    if isinstance(step, Pipeline):
+        return any(map(_joins, step.parts[:1]))
+    if isinstance(step, Fanout):
+        return bool(step.branches) and all(_joins(branch) for _, branch in step.branches)
+    return _joins(step.step) if isinstance(step, Iterate) else isinstance(step, Cogroup)

@@ -1,0 +1,197 @@
+"""What the checker has found, and the words that it says it in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from textwrap import fill
+from typing import Any
+
+from mrpipe.engine.failures import add_note
+from mrpipe.errors import RuleError
+from mrpipe.testing.answers import LOOSE, TIGHT, Answer, Judge, differing_steps
+from mrpipe.testing.trials import Outcome, Trial, cut
+from mrpipe.text import printable, show
+
+_WIDTH = 500
+_SUSPECTS = {"combiner": ("combiner", "fold"), "order": ("reducer", "fold", "step")}
+
+# For each rule that takes two runs to see: what is wrong, what the first run was, and the lesson.
+_LESSONS = {
+    "combiner": (
+        "The combiner changes the answer.",
+        "without the combiner",
+        "A combiner may run on any piece of a key's values, any number of times, or never. So it "
+        "must return the same kind of value that it takes, and one that stands for them exactly. "
+        "Carry all that the end needs, such as (total, count) for a mean, and leave dividing, "
+        "fees and formatting to the reducer. A stock fold such as folds.mean does this for you.",
+    ),
+    "fold": (
+        "The fold's answer depends on where its values are cut.",
+        "in one piece",
+        "merge([summarize(a), summarize(b)]) must finish as summarize(a + b) does. Keep in the "
+        "state all that merge needs, such as what lies at the two ends of a piece, and let merge "
+        "take any number of states, in input order.",
+    ),
+    "hidden-state": (
+        "A function remembers its earlier calls.",
+        "on one new worker",
+        "Each worker has its own globals, defaults, caches and generators, and sees only some of "
+        "the records. Make the result depend on the arguments alone. To drop duplicates or keep a "
+        "total, emit a key and reduce. Key a cache by every argument. Seed a generator from the "
+        "record, as in random.Random(key).",
+    ),
+    "nondeterministic": (
+        "The same input gives different answers.",
+        "run once",
+        "A task may be run again, later, so its result must not depend on random numbers, the "
+        "clock, id() or anything kept outside the job. Seed a generator from the record, as in "
+        "random.Random(key), derive identifiers with uuid5 or hashlib, and pass the time in as "
+        "data.",
+    ),
+    "process": (
+        "The answer depends on the process that computes it.",
+        "in a process with PYTHONHASHSEED=1",
+        "The order of a set, hash() of text, id(), the process number, and whatever a module "
+        "computes on import or caches later all differ from worker to worker. Use sorted(...) "
+        "before you walk, print or pick from a set, and hashlib or zlib.crc32 in place of hash().",
+    ),
+    "copy": (
+        "The job can tell a value from its copy.",
+        "on the original objects",
+        "Workers get pickled copies of functions and values, so equal objects may or may not be "
+        "the same one. Compare with == and not with `is` or id(), use None or an Enum in place of "
+        "a bare object() as a marker, and let __getstate__ keep every field that is read.",
+    ),
+    "order": (
+        "The answer depends on the order of the input.",
+        "in the order given",
+        "any_order=True says that it must not. Sort the values by something that they hold, such "
+        "as a time, and break every tie. If the order is meant to matter, leave out any_order: "
+        "every executor keeps it.",
+    ),
+    "model": (
+        "The job and the model disagree.",
+        "the job",
+        "The job keeps every other rule, so the fault is in its logic or in the model's. Work this "
+        "input through on paper, and look at limits (> or >=) and at keys that one side lacks.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A broken rule, or with `error`, an exception of the user's own."""
+
+    rule: str
+    message: str = ""
+    where: str = ""
+    labels: tuple[str, ...] = ()
+    answers: tuple[Any, ...] = ()
+    differing: tuple[Any, ...] = ()  # The keys whose values differ.
+    error: BaseException | None = None
+    family: str = ""  # Of the trials that found it, if it took more than the first.
+
+    @classmethod
+    def broken(cls, outcome: Outcome) -> Finding:
+        assert outcome.broken is not None
+        rule, message = outcome.broken
+        # Such a message names its function, which need not be the last one that ran.
+        return cls(rule, message, outcome.stage if ", line " in message else outcome.where)
+
+    @classmethod
+    def raised(cls, outcome: Outcome) -> Finding:
+        assert outcome.failure is not None
+        error = outcome.failure.error
+        for note in (
+            outcome.where and f"mrpipe: in {outcome.where}",
+            outcome.failure.worker_traceback,
+        ):
+            if note and note not in getattr(error, "__notes__", ()):
+                add_note(error, note)
+        return cls(f"the job raises {type(error).__name__}", error=error)
+
+    @classmethod
+    def raised_by_model(cls, error: Exception) -> Finding:
+        return cls(f"the model raises {type(error).__name__}", error=error)
+
+    def exception(self, data: Any) -> BaseException:
+        """What to raise, given the smallest input."""
+        if self.error is not None:
+            add_note(self.error, f"mrpipe: the smallest input on which {self.rule}: {_full(data)}")
+            return self.error
+        title, _, lesson = _LESSONS.get(self.rule, ("", "", ""))
+        rows = [("rule", self.rule), ("where", self.where), ("smallest input", _full(data))]
+        rows += zip(self.labels, self._answers())
+        table = "\n".join(f"  {label}: {text}" for label, text in rows if text)
+        text = "\n\n".join(filter(None, [self.message or title, table, fill(lesson, 96)]))
+        error = RuleError(text, self.rule, data, self.answers)
+        error.__cause__ = next((a for a in self.answers if isinstance(a, BaseException)), None)
+        return error
+
+    def _answers(self) -> list[str]:
+        """In full if they are short, or else only the keys that differ."""
+        texts = [
+            f"raises {show(a)}" if isinstance(a, BaseException) else _full(a) for a in self.answers
+        ]
+        if self.differing and max(map(len, texts)) > 120:
+            parts = [{k: a[k] for k in self.differing[:3] if k in a} for a in self.answers]
+            if any(len(part) < len(whole) for part, whole in zip(parts, self.answers)):
+                return [f"{_full(part)}, among other keys" for part in parts]
+        return texts
+
+
+def disagreement(rule: str, label: str, base: Answer, other: Answer, judge: Judge) -> Finding:
+    roles = _SUSPECTS.get(rule, ("mapper", "reducer", "fold", "step"))
+    step = next((s for s in differing_steps(base, other, rule != "order") if s.role in roles), None)
+    where = step.where if step else other.outcome.where
+    if rule == "combiner" and (step.role == "fold" if step else ", the fold " in where):
+        rule, label = "fold", label.replace("combined", "summarized")
+    for answer in (base, other):
+        if answer.outcome.failure is not None:
+            Finding.raised(answer.outcome)  # For the note with its traceback.
+    answers = base.value, other.value
+    labels = _LESSONS[rule][1], label
+    return Finding(rule, "", where, labels, answers, _differing(*answers, judge, TIGHT))
+
+
+def mismatch(answer: Answer, expected: dict[Any, Any], judge: Judge) -> Finding:
+    got, title = answer.value, _LESSONS["model"][0]
+    for word, some, others in ("lacks", expected, got), ("has in excess", got, expected):
+        if keys := [key for key in some if key not in others]:
+            title += f" The job {word} the keys {show(keys)}."
+    # The model cannot say which of several stages is at fault.
+    steps = answer.outcome.steps
+    where = "; ".join(step.where for step in steps) if len(steps) <= 2 else ""
+    differing = _differing(got, expected, judge, LOOSE)
+    return Finding("model", title, where, ("the job", "the model"), (got, expected), differing)
+
+
+def describe_cut(trial: Trial, most: int) -> str:
+    sizes = [len(piece) for piece in cut([None] * most, trial.sizes)]
+    pieces = "as one piece" if len(sizes) == 1 else f"in pieces of {show(sizes)[1:-1]}"
+    more = {
+        "once": "",
+        "twice": ", and each result again",
+        "nested": ", and the first two results again",
+        "some": ", leaving every other piece as it is",
+    }[trial.passes]
+    return f"combined {pieces}{more}" + (", and pickled" if trial.objects == "copied" else "")
+
+
+def _differing(a: Any, b: Any, judge: Judge, tolerance: float) -> tuple[Any, ...]:
+    if not (isinstance(a, dict) and isinstance(b, dict)):
+        return ()
+    return tuple(
+        key
+        for key in a | b
+        if key not in a or key not in b or judge.gaps({0: a[key]}, {0: b[key]}, tolerance, False)
+    )
+
+
+def _full(value: Any) -> str:
+    """Not `show`, which sorts a dict and gives four of its items."""
+    try:
+        text = printable(repr(value))
+    except Exception:
+        return show(value)
+    return text if len(text) <= _WIDTH else f"{text[:_WIDTH]}..."
