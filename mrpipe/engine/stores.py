@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mrpipe.errors import LostBlockError, StoreError
+from mrpipe.errors import LostBlockError, StoreError, UsageError
+from mrpipe.text import show
 
 
 class Shelf(ABC):
@@ -86,6 +87,13 @@ def cannot_spill(folder: str, error: OSError) -> StoreError:
 
 
 def as_store(store: Store | str | os.PathLike[str]) -> Store:
+    """What `store=` means: a store as it is, or the folder that a path or fsspec URL names."""
     if isinstance(store, Store):
         return store
-    raise NotImplementedError
+    if not isinstance(store, str | os.PathLike) or not os.fspath(store):
+        raise UsageError(
+            f'store= takes a folder, an fsspec URL or Memcached(["host:port"]), not {show(store)}.'
+        )
+    from mrpipe.engine.folders import Folder
+
+    return Folder(store)
