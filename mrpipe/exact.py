@@ -1,7 +1,8 @@
 """Sums, means and variances that round once, however the values are split.
 
 A running total is an int, or a tuple of terms whose exact sum is that of the values so far. Values
-that are neither ints nor floats are added with `+`, into one term.
+that are neither ints nor floats are added with `+`, into a last term of their own. So it never
+matters when an int is added, and the engine adds ints up as they are emitted.
 """
 
 from __future__ import annotations
@@ -43,8 +44,8 @@ def divide(state: Total, count: int) -> Any:
     """The total over `count`, rounded once."""
     if isinstance(state, int):
         return _quotient(state, count)
-    if not isinstance(state[-1], float):
-        return state[0] / count
+    if not isinstance(state[-1], int | float):
+        return round_total(state) / count
     if strays := [term for term in state if isinstance(term, float) and not math.isfinite(term)]:
         return _stray_sum(strays)
     numerators, denominator = _over_one_denominator(state)
@@ -54,8 +55,9 @@ def divide(state: Total, count: int) -> Any:
 def round_total(state: Total) -> Any:
     if isinstance(state, int):
         return state
-    if not isinstance(state[-1], float):
-        return state[0]
+    if not isinstance(state[-1], int | float):
+        numbers = round_total(_terms(list(state[:-1])))
+        return numbers + state[-1] if isinstance(numbers, float) or numbers else state[-1]
     if isinstance(state[0], float):
         try:
             if math.isfinite(rounded := math.fsum(state)):
@@ -66,15 +68,17 @@ def round_total(state: Total) -> Any:
 
 
 def _terms(values: list[Any]) -> Total:
-    """Few terms with the same exact sum: perhaps an int, then at least one float."""
+    """Few terms with the same sum: an int, some floats and one other, each only if needed."""
     kinds = set(map(type, values))
     if kinds == _FLOATS:
         return tuple(values) if len(values) <= _FEW else _residuals(0, values)
-    if not all(issubclass(kind, int | float) for kind in kinds):
+    if kinds and not any(issubclass(kind, int | float) for kind in kinds):
         return (reduce(operator.add, values),)
     whole = sum(value for value in values if isinstance(value, int))
     floats = [float(value) for value in values if isinstance(value, float)]
-    return _residuals(whole, floats) if floats else whole
+    others = [value for value in values if not isinstance(value, int | float)]
+    numbers = _residuals(whole, floats) if floats else (whole,)
+    return (*numbers, reduce(operator.add, others)) if others else numbers if floats else whole
 
 
 def _residuals(whole: int, floats: list[float]) -> tuple[Any, ...]:

@@ -23,14 +23,14 @@ _by_address: WeakValueDictionary[int, type] = WeakValueDictionary()
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, obj: object) -> Any:
-        if isinstance(obj, type):
-            _defined_here.setdefault(obj, True)
-        elif isinstance(obj, CodeType):
+        if isinstance(obj, CodeType):
             # cloudpickle drops the file's name, and a worker's traceback needs it.
             build, parts = self.dispatch_table[CodeType](obj)
             return build, tuple(obj.co_filename if p == "<dynamic-code>" else p for p in parts)
-        elif not isinstance(obj, FunctionType):
+        if not isinstance(obj, (type, FunctionType)) or _is_ours(obj):
             return NotImplemented
+        if isinstance(obj, type):
+            _defined_here.setdefault(obj, True)
         return super().reducer_override(obj)
 
 
@@ -40,6 +40,11 @@ class _PicklerForHere(_Pickler):
             _by_address[id(obj)] = obj
             return _class_at, (id(obj),)
         return NotImplemented if obj is _class_at else super().reducer_override(obj)
+
+
+def _is_ours(obj: type | FunctionType) -> bool:
+    """Every task names several of these, and cloudpickle is slow to find them importable."""
+    return str(obj.__module__).startswith("mrpipe.") and "<" not in obj.__qualname__
 
 
 def _class_at(address: int) -> type:

@@ -70,7 +70,7 @@ def items_of(output: Any) -> Iterable[Any]:
 
 def as_pair(item: Any) -> Pair:
     """One thing that a mapper emitted, as a pair."""
-    if isinstance(item, tuple | list) and len(item) == 2:
+    if isinstance(item, (tuple, list)) and len(item) == 2:
         return item[0], item[1]
     raise UsageError(
         f"The mapper emitted {show(item)}, which is not a (key, value) pair. Write "

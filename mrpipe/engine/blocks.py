@@ -28,7 +28,7 @@ class Block(NamedTuple):
 
     @property
     def shelved(self) -> bool:
-        return not isinstance(self.content, Rows | bytes)
+        return not isinstance(self.content, (Rows, bytes))
 
 
 class Depot(NamedTuple):
@@ -50,14 +50,18 @@ class Depot(NamedTuple):
         return Block(content, count, rows.base, orders[0], orders[-1], len(data), weight)
 
     def get(self, blocks: Sequence[Block]) -> Iterator[Rows]:
+        if not self.pickled:
+            for block in blocks:
+                rows = block.content
+                yield rows if rows.base == block.base else rows._replace(base=block.base)
+            return
         names = [block.content for block in blocks if block.shelved]
         fetched = iter(self.shelf.get(names) if self.shelf and names else ())
         for block in blocks:
-            content = next(fetched) if block.shelved else block.content
-            if not isinstance(content, Rows):
-                with CollectorPaused():
-                    content = unpack(content)
-            orders, keys, values, grouped = content[:4]
+            with CollectorPaused():
+                orders, keys, values, grouped = unpack(
+                    next(fetched) if block.shelved else block.content
+                )
             yield Rows(orders, keys, values, grouped, block.base)
 
 
@@ -70,7 +74,7 @@ class Ledger:
         self._names: set[Any] = set()
 
     def enter(self, blocks: Iterable[Block]) -> None:
-        for block in blocks if self.depot.shelf else ():
+        for block in blocks:
             if block.shelved:
                 self._names.add(block.content)
             else:

@@ -27,9 +27,10 @@ class Emitter:
         self.skip = skip
         self.key: Any = None
         self.split: Split | None = None
+        self.stray: Pair | None = None
 
     def pairs(self, records: Iterable[Pair]) -> Iterator[Any]:
-        """What the mapper emits, still unchecked: `into_groups` and `into_columns` check it."""
+        """What the mapper emits, still unchecked: each `into_` loop checks it."""
         return chain.from_iterable(self._whole(records) if self.skip else self._lazy(records))
 
     def into_groups(self, pairs: Iterable[Any], groups: dict[Any, list[Any]]) -> Pair | None:
@@ -59,6 +60,28 @@ class Emitter:
                     check_key(key)
                 keys.append(key)
                 values.append(value)
+        except BaseException as error:
+            raise self._blame(error, pair) from None
+        return None if pair is _NONE else pair
+
+    def into_totals(self, pairs: Iterable[Any], totals: dict[Any, int], ones: bool) -> Pair | None:
+        """Add the values, or `ones`, to `totals`. The first that is no int is left in `stray`."""
+        find, pair = totals.get, _NONE
+        try:
+            for pair in pairs:
+                key, value = pair if type(pair) is tuple else as_pair(pair)
+                if ones:
+                    value = 1
+                elif type(value) is not int:
+                    self.stray = pair
+                    return None
+                total = find(key)
+                if total is not None:
+                    totals[key] = total + value
+                else:
+                    if type(key) not in ALWAYS_VALID:
+                        check_key(key)
+                    totals[key] = value
         except BaseException as error:
             raise self._blame(error, pair) from None
         return None if pair is _NONE else pair

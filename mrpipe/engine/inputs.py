@@ -33,7 +33,7 @@ class Stream(NamedTuple):
 
     def records(self) -> Iterator[Pair]:
         for item in self.items:
-            if not isinstance(item, tuple | list) or len(item) != 2:
+            if not isinstance(item, (tuple, list)) or len(item) != 2:
                 raise not_a_record(item)
             yield item  # type: ignore[misc]
 
@@ -42,7 +42,7 @@ Data = Mapping[Any, Any] | Source[Any, Any] | Stream
 
 
 def as_data(data: Any) -> Data:
-    if isinstance(data, dict | Mapping | Source):
+    if isinstance(data, (dict, Mapping, Source)):
         return data
     check_data(data)
     return Stream(data, len(data) if isinstance(data, Collection) else None)
@@ -50,22 +50,22 @@ def as_data(data: Any) -> Data:
 
 def records_of(data: Data) -> Iterable[Pair]:
     """The records, read in the caller."""
-    if isinstance(data, Stream):
-        return data.records()
-    return data if isinstance(data, Source) else data.items()
+    if isinstance(data, (dict, Mapping)):
+        return data.items()
+    return data.records() if isinstance(data, Stream) else data
 
 
 def to_dict(data: Data) -> dict[Any, Any]:
     """A new dict of the records. Nothing is overwritten."""
-    if isinstance(data, dict | Mapping):
+    if isinstance(data, Ordered):
+        columns = data.between(0, data.count()).batches()
+    elif isinstance(data, Mapping):
         return dict(data)
-    whole = isinstance(data, Ordered)
-    columns = data.between(0, data.count()).batches() if isinstance(data, Ordered) else None
+    else:
+        columns = _columns(_with_valid_keys(records_of(data)), None)
     result: dict[Any, Any] = {}
-    for keys, values in columns or _columns(records_of(data), None):
+    for keys, values in columns:
         before = len(result)
-        for key in () if whole else keys:
-            check_key(key)
         result.update(zip(keys, values))
         if len(result) != before + len(keys):
             raise _duplicate(set(islice(result, before)), keys)
@@ -91,7 +91,7 @@ class Feed:
         self.data, self.ledger = data, ledger
         self.splits: Sequence[Split] | None = None
         self.shelved: list[Block] = []
-        if isinstance(data, dict | Mapping):
+        if isinstance(data, (dict, Mapping)):
             self.total: int | None = len(data)
         elif isinstance(data, Stream):
             self.total = data.length
@@ -193,6 +193,12 @@ class _Reader:
             yield from records_of(data)
         except Exception as error:
             self.error = error
+
+
+def _with_valid_keys(records: Iterable[Pair]) -> Iterator[Pair]:
+    for record in records:
+        check_key(record[0])
+        yield record
 
 
 def _batch_limit(ledger: Ledger) -> int | None:

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, compress, count, islice
 from typing import Any, NamedTuple
 
+from mrpipe import folds
 from mrpipe.engine.blocks import Depot
 from mrpipe.engine.cuts import Cut, split_up
 from mrpipe.engine.emitting import Emitter
 from mrpipe.engine.failures import Failed
 from mrpipe.engine.memory import ROW_BYTES, Meter, weigh
 from mrpipe.engine.reducing import Reduction
-from mrpipe.engine.routing import Unroutable, places, stable_hashes
-from mrpipe.engine.rows import Rows, scatter
+from mrpipe.engine.routing import Unroutable, stable_hashes
+from mrpipe.engine.rows import CollectorPaused, Rows, scatter
 from mrpipe.engine.spilling import Scratch, groups_in
 from mrpipe.engine.tasks import Work
+from mrpipe.fold import Fold
 from mrpipe.io.source import Split
 from mrpipe.stages import Stage
 from mrpipe.text import show
 
 Groups = dict[Any, list[Any]]
+Splits = Iterator[Iterator[Any]]  # For each split, the pairs that it maps to.
 
 _PROBE = 2048  # So many pairs tell whether grouping them before the shuffle is worth its cost.
+_ADDING = ((folds.count.summarize, folds.count.merge), (folds.sum.summarize, folds.sum.merge))
 
 
 class Piece(NamedTuple):
@@ -37,13 +41,19 @@ class Piece(NamedTuple):
 def map_task(stage: Stage, work: Work, piece: Piece, partitions: int, skip: int) -> None:
     """Map a piece of the input, and write blocks for the partitions."""
     side = _MapSide(work, Emitter(stage.map, work.report, skip), partitions)
-    splits = side.splits(piece)
-    if stage.reduce is None:
+    splits, reduce = side.splits(piece), stage.reduce
+    if reduce is None:
         side.write_pairs(chain.from_iterable(splits))
+    elif isinstance(reduce, Fold) and (reduce.summarize, reduce.merge) in _ADDING:
+        if rest := side.write_totals(splits, ones=reduce.summarize is len):
+            side.write_combined(rest, Reduction.combining(stage))
     elif stage.combines:
         side.write_combined(splits, Reduction.combining(stage))
     else:
         side.write_groups(chain.from_iterable(splits))
+    if side.heavy and stage.combines:  # Otherwise the reduce task sees whole groups.
+        [(key, most)] = side.heavy.most_common(1)
+        work.report.largest = most, show(key)
 
 
 class _MapSide:
@@ -55,8 +65,7 @@ class _MapSide:
         self.meter = Meter(work.depot.limit)
         self.heavy: Counter[Any] | None = Counter() if work.measures else None
 
-    def splits(self, piece: Piece) -> Iterator[Iterator[Any]]:
-        """For each split, the pairs that it maps to."""
+    def splits(self, piece: Piece) -> Splits:
         emitter, work = self.emitter, self.work
         for part in piece.parts:
             emitter.split = part
@@ -80,8 +89,8 @@ class _MapSide:
             while not full and (
                 last := self.emitter.into_columns(islice(pairs, meter.stride), keys, values)
             ):
-                count = meter.stride or 0
-                full = meter.add(count, last[1], count and count * weigh(last[0]))
+                taken = meter.stride or 0
+                full = meter.add(taken, last[1], taken and taken * weigh(last[0]))
             self.report.pairs += len(keys)
             self._write(Rows(self._orders(len(keys)), keys, values))
 
@@ -97,7 +106,33 @@ class _MapSide:
             groups = {}
         self._write(self._raw(groups))
 
-    def write_combined(self, splits: Iterator[Iterator[Any]], combine: Reduction) -> None:
+    def write_totals(self, splits: Splits, ones: bool) -> Splits | None:
+        """Add ints up with no lists, and across splits, which cannot show in a sum of ints.
+
+        At the first value that is no int it stops, and returns what is left of the splits.
+        """
+        emitter, meter, numbers = self.emitter, self.meter, count(1)
+        totals: dict[Any, int] = {}
+        for pairs in splits:
+            counted, known = compress(pairs, numbers) if self.work.measures else pairs, len(totals)
+            while last := emitter.into_totals(islice(counted, meter.stride), totals, ones):
+                if meter.stride is None:
+                    break
+                new = len(totals) - known
+                if meter.add(new, last[0], new * ROW_BYTES):
+                    self._write_totals(totals)
+                known = len(totals)
+            if emitter.stray is not None:
+                break
+        if self.work.measures:
+            added = next(numbers) - 1 - (emitter.stray is not None)
+            self.report.pairs += added
+            if totals and sum(totals.values()) == added:  # Then the totals are as good as counts.
+                self._note_largest(totals, list(totals.values()))
+        self._write_totals(totals)
+        return None if emitter.stray is None else chain([chain([emitter.stray], pairs)], splits)
+
+    def write_combined(self, splits: Splits, combine: Reduction) -> None:
         partials: Groups = {}
         meter = Meter(self.work.depot.limit)
         try:
@@ -121,9 +156,6 @@ class _MapSide:
                     pass
             raise
         self._write_partials(partials)
-        if self.heavy:
-            [(key, most)] = self.heavy.most_common(1)
-            self.report.largest = most, show(key)
 
     def _combine_on_disk(self, pairs: Iterator[Any], groups: Groups, combine: Reduction) -> None:
         """A split's pairs outgrow the limit, and each of its groups must still be combined once."""
@@ -159,8 +191,12 @@ class _MapSide:
         if self.heavy is not None and groups:
             sizes = list(map(len, groups.values()))
             self.report.pairs += sum(sizes)
+            self._note_largest(groups, sizes)
+
+    def _note_largest(self, keys: Iterable[Any], sizes: list[int]) -> None:
+        if self.heavy is not None:
             most = max(sizes)
-            self.heavy[next(islice(groups, sizes.index(most), None))] += most
+            self.heavy[next(islice(keys, sizes.index(most), None))] += most
 
     def _raw(self, groups: Groups) -> Rows:
         self._count(groups)
@@ -172,9 +208,14 @@ class _MapSide:
         )
         partials.clear()
 
-    def _orders(self, count: int) -> range:
-        self.report.rows += count
-        return range(self.report.rows - count, self.report.rows)
+    def _write_totals(self, totals: dict[Any, int]) -> None:
+        rows = Rows(self._orders(len(totals)), list(totals), list(totals.values()))
+        totals.clear()
+        self._write(rows)
+
+    def _orders(self, rows: int) -> range:
+        self.report.rows += rows
+        return range(self.report.rows - rows, self.report.rows)
 
     def _write(self, rows: Rows) -> None:
         if not rows.keys:
@@ -187,8 +228,7 @@ class _MapSide:
     def _routed(self, rows: Rows) -> Iterable[tuple[int, Rows]]:
         if self.partitions > 1 and not self.report.unrouted:
             try:
-                chosen = places(stable_hashes(rows.keys), self.partitions)
-                return scatter(rows, chosen, self.partitions)
+                return scatter(rows, stable_hashes(rows.keys), self.partitions)
             except Unroutable:
                 self.report.unrouted = True
         return [(0, rows)]
@@ -196,9 +236,10 @@ class _MapSide:
 
 def _append_each(lists: Groups, keys: Iterable[Any], values: list[Any]) -> None:
     find = lists.get
-    for key, value in zip(keys, values):
-        held = find(key)
-        if held is None:
-            lists[key] = [value]
-        else:
-            held.append(value)
+    with CollectorPaused():
+        for key, value in zip(keys, values):
+            held = find(key)
+            if held is None:
+                lists[key] = [value]
+            else:
+                held.append(value)

@@ -65,8 +65,12 @@ def reduce_phase(
     placed, total = placed_blocks(maps), sum(done.report.rows for done in maps)
     if any(done.report.unrouted for done in maps):
         placed = _rerouted(site, [block for _, block in placed], total, announce)
-    heavy = sum(block.weight for _, block in placed) > 2**23
-    buckets = min(site.partitions * (4 if heavy else 1), max(site.partitions, 64))
+    buckets, partitions = site.partitions, _by_place(placed)
+    # A few rows are not worth a task for each partition that they fall in.
+    if len(partitions) > (most := max(site.executor.workers, total // 4)):
+        partitions = _by_place(
+            [(i % most, block) for i, (_, own) in enumerate(partitions) for block in own]
+        )
     orders = [
         Order(
             parcel,
@@ -75,7 +79,7 @@ def reduce_phase(
             min(block.base + block.first for block in blocks),
             sum(block.rows for block in blocks),
         )
-        for place, blocks in _by_place(placed)
+        for place, blocks in partitions
     ]
     orders.sort(key=lambda order: order.first)
     start = announce("reduce", sum(order.units for order in orders), "rows")

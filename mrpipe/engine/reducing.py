@@ -107,7 +107,7 @@ def reroute_task(_: None, work: Work, blocks: Sequence[Block], partitions: int) 
     numbers: dict[Any, int] = {}
     for some in fitting(blocks, work.depot.limit):
         rows = regroup(work.depot.get(some))
-        places = [numbers.setdefault(key, len(numbers) % partitions) for key in rows.keys]
+        places = [numbers.setdefault(key, len(numbers)) for key in rows.keys]
         for place, piece in scatter(rows, places, partitions):
             work.put(place, piece)
 

@@ -12,8 +12,6 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from itertools import repeat
-from operator import mod
 from typing import Any
 from zlib import crc32
 
@@ -30,7 +28,7 @@ def stable_hashes(keys: Sequence[Any]) -> Iterable[int]:
             return list(map(crc32, map(str.encode, keys)))
         except UnicodeEncodeError:
             pass
-    return map(hash if kinds <= {int, float, bool} else stable_hash, keys)
+    return map(hash, keys) if kinds <= {int, float, bool} else list(map(stable_hash, keys))
 
 
 def stable_hash(key: Any) -> int:
@@ -41,9 +39,9 @@ def stable_hash(key: Any) -> int:
     return _HASHERS.get(type(key).__hash__, _hash_other)(key)
 
 
-def places(hashes: Iterable[int], count: int, salt: int = 0) -> list[int]:
-    """Spread hashes over `count` places, even if they are all multiples of `count`."""
-    return list(map(mod, map(hash, zip(repeat(salt), hashes)), repeat(count)))
+def partition_count(workers: int) -> int:
+    """Several for each worker. A prime, so that round numbers as keys still spread out."""
+    return next((prime for prime in (17, 37, 67, 131) if prime > 4 * workers), 257)
 
 
 def _hash_other(key: Any) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter, lt
@@ -31,17 +30,19 @@ class CollectorPaused:
 
     def __enter__(self) -> None:
         self.was_on = gc.isenabled()
-        gc.disable()
+        if self.was_on:  # Otherwise another thread could turn it on just before this turns it off.
+            gc.disable()
 
     def __exit__(self, *_: object) -> None:
         if self.was_on:
             gc.enable()
 
 
-def scatter(rows: Rows, places: Sequence[int], count: int) -> Iterator[tuple[int, Rows]]:
-    """Send row `i` to place `places[i]`, of `count` places. Empty places are left out."""
+def scatter(rows: Rows, numbers: Iterable[int], count: int) -> Iterator[tuple[int, Rows]]:
+    """Send each row to one of `count` places, by its number. Empty places are left out."""
     picks: list[list[int]] = [[] for _ in range(count)]
-    deque(map(list.append, map(picks.__getitem__, places), range(len(places))), maxlen=0)
+    for index, number in enumerate(numbers):
+        picks[number % count].append(index)
     return ((place, _select(rows, picked)) for place, picked in enumerate(picks) if picked)
 
 
@@ -49,17 +50,18 @@ def regroup(pieces: Iterable[Rows]) -> Rows:
     """One row for each key, with its values in the order of the pieces. It takes their lists."""
     groups: dict[Any, list[Any]] = {}
     firsts: list[int] = []
-    find, first = groups.get, firsts.append
+    find = groups.get
     with CollectorPaused():
         for orders, keys, values, grouped, base in pieces:
-            add = list.extend if grouped else list.append
             for order, key, value in zip(orders, keys, values):
                 group = find(key)
                 if group is None:
                     groups[key] = value if grouped else [value]
-                    first(base + order)
+                    firsts.append(base + order)
+                elif grouped:
+                    group += value
                 else:
-                    add(group, value)
+                    group.append(value)
         return _in_order(Rows(firsts, list(groups), list(groups.values()), True))
 
 

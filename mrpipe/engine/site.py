@@ -12,11 +12,10 @@ from mrpipe.engine.failures import PHASES, Failed
 from mrpipe.engine.memory import task_limit
 from mrpipe.engine.parcels import Parcel
 from mrpipe.engine.progress import Display, Listener, Progress, Watch, in_notebook, on_terminal
+from mrpipe.engine.routing import partition_count
 from mrpipe.engine.schedule import Done, run_tasks, window
 from mrpipe.engine.stores import Spill
 from mrpipe.engine.tasks import Task, Tick
-
-_MOST_PARTITIONS = 256
 
 
 class Order(NamedTuple):
@@ -39,9 +38,7 @@ class Site:
         self.inline = isinstance(executor, Inline)
         store, memory, workers = executor.store, executor.memory, executor.workers
         pickled = not executor.shares_memory or store is not None or memory is not None
-        self.partitions = (
-            1 if self.inline and not pickled else min(max(4 * workers, 8), _MOST_PARTITIONS)
-        )
+        self.partitions = 1 if self.inline and not pickled else partition_count(workers)
         self.listener, self._display = _listener(executor.progress)
         self._parcels: dict[int, tuple[object, Parcel, int]] = {}
         shelf = store.open() if store else Spill().open() if memory else None
@@ -97,7 +94,8 @@ class Site:
 
         def heard(done: Done | None) -> None:
             if done is not None:
-                ledger.enter(block for _, block in done.report.blocks)
+                if ledger.depot.shelf is not None:
+                    ledger.enter(block for _, block in done.report.blocks)
                 if pace is not None:
                     pace.observe(done.units, done.report.seconds)
             if watch is not None and not self.inline:

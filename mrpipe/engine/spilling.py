@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 from mrpipe.engine.blocks import Block, Depot
-from mrpipe.engine.routing import places
 from mrpipe.engine.rows import Rows, interleave, regroup, scatter
 from mrpipe.engine.stores import Shelf, cannot_spill
 
@@ -111,8 +111,8 @@ def _portions(
 
 
 def _by_key(rows: Rows, blocks: Sequence[Block], count: int, depth: int) -> list[int]:
-    # One process divides and joins, so the builtin hash will do, for any key.
-    return places(map(hash, rows.keys), count, salt=depth)
+    # One process divides and joins, so the builtin hash will do, for any key. The depth salts it.
+    return list(map(hash, zip(repeat(depth), rows.keys)))
 
 
 def _by_order(rows: Rows, blocks: Sequence[Block], count: int, depth: int) -> list[int]:

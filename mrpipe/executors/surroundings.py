@@ -9,6 +9,7 @@ import os
 import sys
 import time
 from importlib.machinery import ModuleSpec
+from itertools import repeat
 from operator import is_
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -52,6 +53,8 @@ class Observer:
 
     def __init__(self) -> None:
         self._generation = 0
+        self._modules: list[Any] = []
+        self._namespaces: list[dict[str, Any]] = []
         self._specs: list[Any] = []
         self._seen: dict[str, Any] = {}
         self._files: dict[str, str] = {}
@@ -79,12 +82,10 @@ class Observer:
     def _look_at_modules(self) -> None:
         """A module that was reloaded, or dropped and imported again, has a new spec."""
         modules = sys.modules.copy()
-        # Not getattr, which would wake modules that load lazily.
-        specs = [
-            _namespace(m).get("__spec__") if issubclass(type(m), ModuleType) else None
-            for m in modules.values()
-        ]
-        if len(specs) == len(self._specs) and all(map(is_, specs, self._specs)):
+        if not _identical(now := list(modules.values()), self._modules):
+            self._modules, self._namespaces = now, list(map(_namespace, now))
+        specs = list(map(dict.get, self._namespaces, repeat("__spec__")))
+        if _identical(specs, self._specs):
             return
         named = {name: spec for name, spec in zip(modules, specs) if isinstance(spec, ModuleSpec)}
         self._generation += any(
@@ -97,7 +98,14 @@ class Observer:
         }
 
 
-_namespace = vars(ModuleType)["__dict__"].__get__
+def _identical(these: list[Any], those: list[Any]) -> bool:
+    return len(these) == len(those) and all(map(is_, these, those))
+
+
+def _namespace(module: object) -> dict[str, Any]:
+    """Not `vars`, which would wake a module that loads lazily. Some only pose as modules."""
+    is_module = issubclass(type(module), ModuleType)
+    return vars(ModuleType)["__dict__"].__get__(module) if is_module else {}
 
 
 class _CallersFiles:
