@@ -49,10 +49,10 @@ class Watch:
 
 
 class Display:
-    """The listener that draws on stderr. It waits `delay` seconds before it even imports rich."""
+    """The listener that draws on stderr. Until it is `due`, it does not even import rich."""
 
-    def __init__(self, delay: float) -> None:
-        self._due = perf_counter() + delay
+    def __init__(self, due: float) -> None:
+        self._due = due
         self._waiting: dict[tuple[int, str], Progress] = {}
         self._screen: Listener | None = None
         self.close: Callable[[], None] = self._waiting.clear
@@ -66,9 +66,9 @@ class Display:
 
             self._screen = screen = open_screen()
             self.close = screen.close
+            self._waiting.pop((event.stage, event.phase), None)
             for earlier in list(self._waiting.values())[-4:]:
-                if earlier.finished:
-                    screen(earlier)
+                screen(earlier)
         self._screen(event)
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
+import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from datetime import timedelta
 
 from rich.console import Console
@@ -32,32 +34,54 @@ def open_screen() -> Screen:
     if in_notebook():
         return _Notebook()
     console = Console(file=sys.stderr, force_jupyter=False)
-    return _Terminal(console) if on_terminal() and console.is_interactive else _Lines()
+    return _TERMINAL.opened(console) if on_terminal() and console.is_interactive else _Lines()
 
 
 class _Terminal(Screen):
-    """The latest phases, a bar each."""
+    """The latest phases, a bar each. Runs share it, or they would draw over each other."""
 
-    def __init__(self, console: Console) -> None:
-        self._events: dict[tuple[int, str], Progress] = {}
-        self._live = Live(console=console, redirect_stdout=False, redirect_stderr=False)
-        self._live.start()
+    _live: Live
+
+    def __init__(self) -> None:
+        self._events: dict[tuple[str, int, str], Progress] = {}
+        self._lock = threading.Lock()
+        self._users = 0
+
+    def opened(self, console: Console) -> Screen:
+        with self._lock:
+            if self._users == 0:
+                self._live = Live(console=console, redirect_stdout=False, redirect_stderr=False)
+                self._live.start()
+            self._users += 1
+        return self
 
     def __call__(self, event: Progress) -> None:
-        self._events[event.stage, event.phase] = event
-        if len(self._events) > _MOST_BARS:
-            del self._events[next(iter(self._events))]
-        name = Column(no_wrap=True, max_width=max(10, self._live.console.width - 72))
-        numbers = (Column(justify="right", no_wrap=True) for _ in range(3))
-        table = Table.grid(name, Column(no_wrap=True), Column(), *numbers, padding=(0, 1))
-        for each in self._events.values():
-            total = 1 if each.finished else each.total
-            bar = ProgressBar(total, 1 if each.finished else each.done, width=14)
-            table.add_row(Text(_title(each)), each.phase, bar, *_figures(each))
-        self._live.update(table)
+        with self._lock:
+            self._events[event.run, event.stage, event.phase] = event
+            if len(self._events) > _MOST_BARS:
+                del self._events[next(iter(self._events))]
+            self._live.update(_bars(self._events.values(), self._live.console.width))
 
     def close(self) -> None:
-        self._live.stop()
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._live.stop()
+                self._events.clear()
+
+
+_TERMINAL = _Terminal()
+
+
+def _bars(events: Iterable[Progress], width: int) -> Table:
+    name = Column(no_wrap=True, max_width=max(10, width - 66))
+    numbers = (Column(justify="right", no_wrap=True) for _ in range(3))
+    table = Table.grid(name, Column(no_wrap=True), Column(), *numbers, padding=(0, 1))
+    for event in events:
+        total, done = (1, 1) if event.finished else (event.total, event.done)
+        bar = ProgressBar(total, done, width=14)
+        table.add_row(Text(_title(event)), event.phase, bar, *_figures(event))
+    return table
 
 
 class _Notebook(Screen):
@@ -68,9 +92,10 @@ class _Notebook(Screen):
     def __call__(self, event: Progress) -> None:
         filled = 20 if event.finished else 20 * event.done // (event.total or sys.maxsize)
         line = _line(event, f" {'█' * filled}{'░' * (20 - filled)}")
-        end = "\n" if event.finished else ""
+        keep = event.finished and event.seconds > 0.2  # A long loop's quick rounds share a line.
+        end = "\n" if keep else ""
         print(f"\r{line:{self._width}}", end=end, file=sys.stderr, flush=True)
-        self._width = 0 if event.finished else len(line)
+        self._width = 0 if keep else len(line)
 
     def close(self) -> None:
         if self._width:

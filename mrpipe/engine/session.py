@@ -48,6 +48,7 @@ class Session:
         self._draft: Draft | None = None
         self._sites: dict[int, Site] = {}
         self._number = self._epoch = 0
+        self._began = perf_counter()
 
     def run(self, job: Apply, data: Any, executor: Executor, into: Sink | None = None) -> Run[Any]:
         """Apply `job` to `data`, and leave nothing behind."""
@@ -153,7 +154,7 @@ class Session:
     def _site(self, executor: Executor) -> Site:
         executor = self.only or executor
         if id(executor) not in self._sites:
-            self._sites[id(executor)] = Site(executor, self.measures)
+            self._sites[id(executor)] = Site(executor, self.measures, self._began)
         return self._sites[id(executor)]
 
     def _pack(self, site: Site, stage: Stage) -> Any:

@@ -33,13 +33,13 @@ class Abandoned(KeyboardInterrupt):
 
 
 class Site:
-    def __init__(self, executor: Executor, measures: bool) -> None:
+    def __init__(self, executor: Executor, measures: bool, began: float) -> None:
         self.executor, self.measures = executor, measures
         self.inline = isinstance(executor, Inline)
         store, memory, workers = executor.store, executor.memory, executor.workers
         pickled = not executor.shares_memory or store is not None or memory is not None
         self.partitions = 1 if self.inline and not pickled else partition_count(workers)
-        self.listener, self._display = _listener(executor.progress)
+        self.listener, self._display = _listener(executor.progress, began)
         self._parcels: dict[int, tuple[object, Parcel, int]] = {}
         shelf = store.open() if store else Spill().open() if memory else None
         capacity = 0 if store else memory / 4 if memory else float("inf")
@@ -120,10 +120,12 @@ class Site:
                 self._display.close()
 
 
-def _listener(progress: bool | Listener | None) -> tuple[Listener | None, Display | None]:
+def _listener(
+    progress: bool | Listener | None, began: float
+) -> tuple[Listener | None, Display | None]:
     if callable(progress):
         return progress, None
     if progress or (progress is None and (on_terminal() or in_notebook())):
-        display = Display(delay=0 if progress else 1)
+        display = Display(due=began if progress else began + 1)
         return display, display
     return None, None
