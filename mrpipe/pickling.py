@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import io
 import pickle
+import sys
 from collections.abc import Callable
 from functools import partial
 from types import CodeType, FunctionType
@@ -44,7 +45,8 @@ class _PicklerForHere(_Pickler):
 
 def _is_ours(obj: type | FunctionType) -> bool:
     """Every task names several of these, and cloudpickle is slow to find them importable."""
-    return str(obj.__module__).startswith("mrpipe.") and "<" not in obj.__qualname__
+    ours = (name := str(obj.__module__)).startswith("mrpipe.")
+    return ours and getattr(sys.modules.get(name), obj.__name__, None) is obj
 
 
 def _class_at(address: int) -> type:
