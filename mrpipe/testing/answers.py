@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -40,6 +41,11 @@ class Answer:
             return self.outcome.failure.error
         return None if self.outcome.result is None else loads(self.outcome.result)
 
+    @property
+    def tolerance(self) -> float:
+        """A long sum may round the same way at every step."""
+        return max(TIGHT, self.outcome.pairs * sys.float_info.epsilon)
+
     def has_floats(self) -> bool:
         """Whether any float passed from one function to the next."""
         return self.jittered(0, False).outcome.floats[1] > 0
@@ -59,7 +65,7 @@ class Judge:
     def agree(self, a: Answer, b: Answer, ordered: bool = True) -> bool:
         if a.outcome.result is not None and a.outcome.result == b.outcome.result:
             return True
-        found = self.gaps(a.value, b.value, TIGHT, ordered)
+        found = self.gaps(a.value, b.value, a.tolerance, ordered)
         return not found or (self.equal is None and self._rounding(found, a, b, ordered))
 
     def matches(self, answer: Answer, expected: dict[Any, Any]) -> bool:
@@ -93,7 +99,9 @@ class Judge:
             return True
         for seed in range(4 * _JITTERS):
             for moved, other in (a, b), (b, a):
-                left = self.gaps(moved.jittered(seed, True).value, other.value, TIGHT, ordered)
+                left = self.gaps(
+                    moved.jittered(seed, True).value, other.value, a.tolerance, ordered
+                )
                 found = {path: gap for path, gap in found.items() if _touches(path, left)}
                 if not found:
                     return True
@@ -105,8 +113,11 @@ class Judge:
         least, greatest = answer.jittered(0, False).outcome.floats
         if greatest > 1e30 and isinstance(other, OverflowError):
             return {}
+        if greatest / least > 1e100:  # On the way, a product may lose every digit.
+            return {path: gap for path, gap in found.items() if math.isinf(gap)}
         if greatest > 1e30 or least < 1e-30:
             found = {p: gap for p, gap in found.items() if OUT_OF_RANGE != gap > _SUBNORMAL}
+        safety = _SAFETY * answer.tolerance / TIGHT
         for seed in range(0, 2 * _JITTERS, 2):
             if all(map(math.isinf, found.values())):
                 break
@@ -116,7 +127,7 @@ class Judge:
             )
             # Noise shows both ways. A jump one way only is a limit that a float sits on.
             noise = {path: min(up.get(path, 0), down.get(path, 0)) for path in found}
-            found = {p: gap for p, gap in found.items() if not gap / _SAFETY <= noise[p] < math.inf}
+            found = {p: gap for p, gap in found.items() if not gap / safety <= noise[p] < math.inf}
         return found
 
 
@@ -133,7 +144,7 @@ def differing_steps(a: Answer, b: Answer, ordered: bool = True) -> Iterator[Step
         try:
             if ours.pairs == theirs.pairs:
                 continue
-            found = gaps(form(loads(ours.pairs)), form(loads(theirs.pairs)), TIGHT)
+            found = gaps(form(loads(ours.pairs)), form(loads(theirs.pairs)), a.tolerance)
         except Exception:  # What only passes between steps in the caller need not load.
             continue
         if found:

@@ -24,6 +24,8 @@ from mrpipe.text import show
 
 Fault = tuple[Finding, Example]
 
+_EXAMPLES = 100
+_MODELLED = 300  # A wrong limit shows on few inputs, and a model takes only one run of each.
 _SHRINKS = 500
 _LARGEST = 3  # So many of a strategy's examples get every trial.
 _SCOUTED = 20
@@ -120,7 +122,8 @@ def _verdict(
         examples.sort(key=lambda each: len(each.rows), reverse=True)
         fault = fault or _among(examiner, examples[:_LARGEST], None)
         if fault is None:
-            with closing(examiner.recruit(examples[:_SCOUTED], inside_given())) as recruits:
+            varied = len(examples) >= _SCOUTED or inside_given()
+            with closing(examiner.recruit(examples[:_SCOUTED], varied)) as recruits:
                 faults = (_among(examiner, examples[:_SCOUTED], "_processes") for _ in recruits)
                 fault = next(filter(None, faults), None)
     return fault and fault[0].exception(shown(fault[1].data))
@@ -143,13 +146,14 @@ def _searched(examiner: Examiner, strategy: Any, passed: list[Example]) -> Fault
         example = Example.of(data, examiner.panel.job)
         if best is not None:
             return best.fails(example)
-        if (finding := examiner.examine(example, thorough=False)) is None:
+        only = None if len(passed) < _EXAMPLES else "_model"
+        if (finding := examiner.examine(example, False, only)) is None:
             passed.append(example)
             return False
         best = _Smallest(examiner, finding, example, thorough=False)
         return True
 
-    search(strategy, fails)
+    search(strategy, fails, _EXAMPLES if examiner.model is None else _MODELLED)
     return None if best is None else best.fault
 
 

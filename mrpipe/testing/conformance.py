@@ -142,10 +142,11 @@ def _classes(executor: Executor) -> Outcome:
     class Box:
         size: int
 
-    parity = Enum("parity", ["EVEN", "ODD"])
+    class Parity(Enum):
+        EVEN, ODD = 0, 1
 
     def boxed(key: int, n: int) -> list[Pair]:
-        return [(Box(n % 3), n), (parity(1 + n % 2), Box(n))]
+        return [(Box(n % 3), n), (Parity(n % 2), Box(n))]
 
     got = mapreducer(boxed, _listed)(_NUMBERS, executor=executor)
     return got, reference(boxed, _listed, _NUMBERS.items())

@@ -51,7 +51,8 @@ class Jitter:
     """Moves every float by a few units in its last place, as another order of sums might.
 
     Odd seeds move floats away from zero and even ones towards it, and equal floats stay equal.
-    With `spare_round`, floats such as 50.0 stay put: they are likelier limits than results.
+    With `spare_round`, floats such as 50.0 stay put: they are likelier limits than results. Half
+    the seeds then take the least of steps, to land on the very float that another order gives.
 
     >>> 0 < Jitter(1, spare_round=False)({"weight": 0.1})["weight"] - 0.1 < 1e-15
     True
@@ -82,7 +83,8 @@ class Jitter:
         self.least, self.greatest = min(self.least, abs(x)), max(self.greatest, abs(x))
         if self.spare_round and abs(x) < 2**40 and (math.frexp(x)[0] * 2**16).is_integer():
             return x
-        units = 1 + hash((x, self.seed // 2)) // 7 % 6
+        die = hash((x, self.seed // 2)) // 7 % 6
+        units = die // 3 if self.spare_round and self.seed % 4 < 2 else 1 + die
         moved = x * (1 + (units if self.seed % 2 else -units) * unit)
         return moved if math.isfinite(moved) else x
 

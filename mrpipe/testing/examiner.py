@@ -29,7 +29,7 @@ from mrpipe.text import show
 Model = Callable[[Any], Mapping[Any, Any]]
 
 _SMALL = 300  # Records. A larger example is varied enough to need fewer trials.
-_SCOUTS = 10  # Another seed orders a set of two alike half the time, and eleven 1 time in 2,048.
+_SCOUTS = 8  # A second seed orders a set of two alike half the time, and nine 1 time in 512.
 _FEW_SCOUTS = 2
 
 
@@ -53,12 +53,15 @@ class Examiner:
         case = _Case(self, example, data, thorough and len(example.rows) <= _SMALL)
         return case.first_finding(only)
 
-    def recruit(self, examples: Sequence[Example], briefly: bool) -> Generator[None, None, None]:
-        """Yield with one more witness for each hash seed under which an answer seems to change."""
+    def recruit(self, examples: Sequence[Example], varied: bool) -> Generator[None, None, None]:
+        """Yield with one more witness for each hash seed under which an answer seems to change.
+
+        Inputs that are `varied` hold many sets, so only a set in the code needs further seeds.
+        """
         panel = self.panel
-        hashes = panel.loaded.hashes or find_within([e.rows for e in examples], set | frozenset)
-        if briefly and not hashes:
+        if varied and not panel.loaded.hashes:
             return
+        hashes = panel.loaded.hashes or find_within([e.rows for e in examples], set | frozenset)
         usual = [_ask(panel.first, carry(e.data, panel.by_value), Trial()).value for e in examples]
         differ = partial(self.judge.gaps, tolerance=TIGHT, ordered=True)
         with closing(panel.scouts(_SCOUTS if hashes else _FEW_SCOUTS)) as scouts:

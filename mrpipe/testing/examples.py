@@ -63,7 +63,7 @@ class Example:
         return (replace(self, rows=order) for order in orders)
 
     def shrunk(self, fails: Callable[[Example], bool], budget: int) -> Example:
-        """Drop runs of records while it still fails, in at most `budget` tries.
+        """Drop runs of records while it still fails, in `budget` tries. A large try counts for more.
 
         >>> example = Example.of({n: n for n in range(99)}, job=None)
         >>> example.shrunk(lambda each: {7, 50} <= each.data.keys(), 200).data
@@ -73,7 +73,8 @@ class Example:
         while budget > 0:
             start, before = len(best.rows), len(best.rows)
             while start > 0 and budget > 0:  # From the end, to keep the earliest records.
-                stop, start, budget = start, max(start - size, 0), budget - 1
+                stop, start = start, max(start - size, 0)
+                budget -= 1 + len(best.rows) * 16 // max(len(self.rows), 1000)
                 if fails(smaller := replace(best, rows=best.rows[:start] + best.rows[stop:])):
                     best = smaller
             if size == 1 and len(best.rows) == before:

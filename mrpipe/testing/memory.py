@@ -46,7 +46,7 @@ class Memory:
                 before.restore()
                 if (again := attempt(trial)).failure is None:
                     self.slate, outcome = None, again
-        self.has_run |= outcome.emitted
+        self.has_run |= outcome.pairs > 0
         return outcome
 
     def _warm(self, trial: Trial, attempt: Callable[[Trial], Outcome]) -> Outcome:

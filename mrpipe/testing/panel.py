@@ -18,7 +18,7 @@ from mrpipe.testing.transport import carry
 from mrpipe.testing.witness import AtHome, Witness
 from mrpipe.text import name_of
 
-_AT_ONCE = 5
+_AT_ONCE = 4
 
 
 class Panel(ExitStack):

@@ -11,8 +11,6 @@ from contextlib import contextmanager, suppress
 from tempfile import TemporaryDirectory
 from typing import Any
 
-EXAMPLES = 100
-
 
 def is_strategy(inputs: object) -> bool:
     strategies = sys.modules.get("hypothesis.strategies")
@@ -24,25 +22,25 @@ def inside_given() -> bool:
     return hypothesis is not None and bool(hypothesis.currently_in_test_context())
 
 
-def search(strategy: Any, fails: Callable[[Any], bool]) -> None:
-    """Call `fails` on inputs, and once it holds, on ever smaller ones. The same ones each time."""
+def search(strategy: Any, fails: Callable[[Any], bool], count: int) -> None:
+    """Call `fails` on `count` inputs, the same each time, and once it holds, on smaller ones."""
     try:
         if not inside_given():
-            return _search(strategy, fails)
+            return _search(strategy, fails, count)
         with ThreadPoolExecutor(1) as thread:  # Hypothesis refuses to nest within one thread.
-            thread.submit(_search, strategy, fails).result()
+            thread.submit(_search, strategy, fails, count).result()
     except _Abort as abort:
         raise abort.args[0] from None
 
 
-def _search(strategy: Any, fails: Callable[[Any], bool]) -> None:
+def _search(strategy: Any, fails: Callable[[Any], bool], count: int) -> None:
     from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
     from hypothesis.errors import Flaky
 
     @seed(0)
     @settings(
         settings.get_profile("default"),
-        max_examples=EXAMPLES,
+        max_examples=count,
         database=None,
         deadline=None,
         phases=[Phase.generate, Phase.shrink],

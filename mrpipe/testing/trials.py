@@ -71,7 +71,7 @@ class Outcome:
     steps: list[Step] = field(default_factory=list)
     stage: str = ""  # The one that ran last.
     where: str = ""  # That stage, with the function that was called last.
-    emitted: bool = False  # Whether any function gave anything.
+    pairs: int = 0  # The most that any one function gave, over all its calls.
     most: int = 0  # The values in the largest group that could be combined.
     draws: int | None = None  # A digest of the global generators, if the job has used them.
     floats: tuple[float, float] = (0, 0)  # The least and greatest that jitter met.
@@ -243,7 +243,7 @@ class _Bent(Session):
         self.outcome.where = f"{self.outcome.stage}, the {printable(who)}"
 
     def _noted(self, role: str, pairs: list[Pair]) -> list[Pair]:
-        self.outcome.emitted |= bool(pairs)
+        self.outcome.pairs = max(self.outcome.pairs, len(pairs))
         if self.jitter is None:
             self.outcome.steps.append(Step(self.outcome.where, role, _carried(pairs)))
         return pairs
