@@ -155,7 +155,9 @@ class Dask(Executor):
         done, link = super().wait(futures), self._current()
         if any(future.cancelled() for future in done):
             raise link.broken()
-        if not done and monotonic() - self._measured > 1:
+        if done:
+            link.empty_since = None
+        elif monotonic() - self._measured > 1:
             self._measured = monotonic()
             link.measure()
             if link.empty_since and monotonic() - link.empty_since > self.connect_timeout:

@@ -6,6 +6,7 @@ Its coroutines run on the client's own event loop.
 from __future__ import annotations
 
 import asyncio
+import decimal
 import os
 import pickle
 import sys
@@ -62,6 +63,7 @@ class Link:
             if self._observer and self._generation < (now := self._observer.look().generation):
                 self.client.restart_workers(list(self.client.nthreads()))
                 self._generation = now
+        self.empty_since = None
         self.measure()
 
     def measure(self) -> None:
@@ -71,7 +73,7 @@ class Link:
         self.empty_since = None if workers else self.empty_since or monotonic()
 
     def submit(self, task: Task) -> Future[Report]:
-        errand = Errand(task, self.client.id, _key(task))
+        errand = Errand(task, decimal.getcontext().copy(), self.client.id, _key(task))
         future = self._start(self._run(errand, *self._share(task.shared)))
         self._errands[future] = errand
         return future
@@ -184,12 +186,13 @@ class Link:
         sending = _heeded(asyncio.wrap_future(shared))
         if (await asyncio.wait([sending], timeout=5))[0]:
             sending.result()
-        while (answer := await self._attempt(errand)) is None:  # It went to a new worker.
+        while (answer := await self._attempt(errand)) is None:
             errand.key, errand.packed = _key(errand.task), packed
         report: Report = pickle.loads(answer)
         return report
 
     async def _attempt(self, errand: Errand) -> bytes | None:
+        """The pickled report, or None if the task never began and has to be sent again."""
         future = self._submit(errand.key, pickle.dumps(errand, protocol=5))
         try:
             # If a worker dies just as its result is fetched, the scheduler dials it for half a
@@ -209,6 +212,11 @@ class Link:
         finally:
             future.release()
         if isinstance(error, KilledWorker):
+            # Dask gives up on the tasks that only waited on the dying worker, too.
+            events = await self.client.scheduler.events(topic=error.last_worker.address)
+            begun = {each.get(residents.STARTED) for _, each in events if isinstance(each, dict)}
+            if begun - {None} and errand.key not in begun:
+                return None
             raise WorkerError(
                 f"A Dask worker died each time it ran "
                 f"{printable(errand.task.label)}. Look there for a crash in native code, a call "

@@ -53,7 +53,7 @@ def command(code: str) -> list[str]:
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
     path = [entry for entry in sys.path if isinstance(entry, str)]
-    # multiprocessing's tracker frees the semaphores of a terminated nanny, and need not say so.
+    # multiprocessing's tracker frees the semaphores of a killed nanny, and need not say so.
     flags += ["-W", "ignore:resource_tracker:UserWarning"]
     boot = f"import sys; sys.path[:] = sys.argv[1:]; {code}"
     return [sys.executable, *flags, "-c", boot, *path, home]
@@ -98,8 +98,11 @@ def supervise() -> None:
                 pass
         finally:
             with suppress(psutil.Error):
-                _end([server, *server.children(recursive=True)])
-            server.wait()
+                server.suspend()  # So that no nanny starts a worker meanwhile.
+                descendants = server.children(recursive=True)
+                server.kill()
+                _end(descendants)
+            server.communicate()
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

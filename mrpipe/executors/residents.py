@@ -7,6 +7,7 @@ That mapping belongs to the worker's event loop, and tasks reach it through ther
 from __future__ import annotations
 
 import asyncio
+import decimal
 import pickle
 import sys
 from collections import deque
@@ -28,6 +29,7 @@ from mrpipe.executors.surroundings import Surroundings
 T = TypeVar("T")
 
 NAME = "mrpipe"  # Of the worker's extension, and of its handler.
+STARTED = "mrpipe-started"
 _SECONDS_BETWEEN_SWEEPS = 5
 
 
@@ -156,21 +158,31 @@ class Errand:
     """
 
     task: Task
+    decimals: decimal.Context  # The caller's precision is part of the answer.
     client: str
     key: str
     packed: bytes | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         bare = replace(self.task, shared=Parcel())
-        return _run, (bare, self.task.shared.token, self.client, self.key, self.packed)
+        return _run, (
+            bare,
+            self.task.shared.token,
+            self.decimals,
+            self.client,
+            self.key,
+            self.packed,
+        )
 
 
-def _run(task: Task, token: str, client: str, key: str, packed: bytes | None) -> bytes | None:
+def _run(
+    task: Task, token: str, decimals: decimal.Context, client: str, key: str, packed: bytes | None
+) -> bytes | None:
     """The pickled report, or None if the task has to be sent again, with its functions."""
     from distributed import get_worker
 
     worker = get_worker()
-    home = on_loop(worker, _prepared(worker, client, packed))
+    home = on_loop(worker, _prepared(worker, client, key, packed))
     try:
         task.shared, surroundings = home.guests[client].parcels[token]
     except KeyError:
@@ -186,7 +198,8 @@ def _run(task: Task, token: str, client: str, key: str, packed: bytes | None) ->
 
     task.tick = give_up
     try:
-        report = task()
+        with decimal.localcontext(decimals):
+            report = task()
     except Abandoned:
         return None
     except KeyboardInterrupt as interrupt:  # From user code. It would close the worker.
@@ -194,10 +207,11 @@ def _run(task: Task, token: str, client: str, key: str, packed: bytes | None) ->
     return pickle.dumps(report, protocol=5)
 
 
-async def _prepared(worker: Any, client: str, packed: bytes | None) -> Resident:
+async def _prepared(worker: Any, client: str, key: str, packed: bytes | None) -> Resident:
     if packed is not None:
         resident(worker).receive(client, packed)
-    # Let the scheduler hear that the last task ended, so that a crash is not blamed on that one.
+    # The scheduler must hear of this before the task can crash, or another would get the blame.
+    worker.log_event(worker.address, {STARTED: key})
     deadline = monotonic() + 0.1
     while worker.batched_stream.buffer and monotonic() < deadline:
         await asyncio.sleep(0.001)

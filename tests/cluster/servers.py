@@ -7,7 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,13 +87,13 @@ class Sshd:
 
     def pythons(self):
         """Every Python that its sessions started, also one that has lost its parent."""
-        processes = psutil.process_iter(["environ", "name"])
-        return [
-            process
-            for process in processes
-            if (process.info["environ"] or {}).get("TMPDIR") == str(self.scratch)
-            and "python" in process.info["name"].lower()
-        ]
+        found, since = [], self.process.create_time()
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                new = process.create_time() >= since and "python" in process.name().lower()
+                if new and process.environ().get("TMPDIR") == str(self.scratch):
+                    found.append(process)
+        return found
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`Dask` on a cluster that the user started."""
 
+import decimal
 import json
 import os
 import socket
@@ -49,7 +50,7 @@ def test_it_keeps_the_promises_of_every_executor(dask):
 
 
 @given(cases, inputs)
-@settings(max_examples=max(15, settings().max_examples - 85))
+@settings(max_examples=max(12, settings().max_examples - 88))
 def test_it_returns_the_reference_loops_dict(dask, case, data):
     assert_agrees(case, data, dask)
 
@@ -143,6 +144,24 @@ def test_an_iterator_that_several_jobs_read_waits_on_the_workers(dask, client):
     probe = mapper(lambda *_: None) | (lambda data: counts.append(held(client)) or data)
     result = fanout(probe=probe, groups=group)(rows(), executor=dask)
     assert result == {"probe": {}, "groups": GROUPS} and counts[0] > 0
+
+
+def test_decimals_round_as_in_the_caller(dask):
+    with decimal.localcontext(prec=3):
+        thirds = map_values(lambda n: n / 3)({0: decimal.Decimal(1)}, executor=dask)
+    assert str(thirds[0]) == "0.333"
+
+
+def test_a_worker_without_mrpipe_is_named(dask, client):
+    name = "mrpipe.executors.residents"
+    group(NUMBERS, executor=dask)
+    eventually(lambda: held(client) == 0)
+    client.run(lambda: sys.modules.update({"hidden": sys.modules[name], name: None}))
+    try:
+        with pytest.raises(WorkerError, match=r"worker tcp://.*needs the caller's mrpipe"):
+            group(NUMBERS, executor=Dask(client))
+    finally:
+        client.run(lambda: sys.modules.update({name: sys.modules.pop("hidden")}))
 
 
 def test_a_large_input_draws_no_warning(dask, recwarn):

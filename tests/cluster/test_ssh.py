@@ -1,6 +1,7 @@
 """`Dask.over_ssh`, through a real sshd."""
 
 import re
+import signal
 import socket
 from collections import Counter
 from pathlib import Path
@@ -80,12 +81,10 @@ def test_nothing_outlives_a_caller_that_is_killed(sshd, tmp_path):
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
+@pytest.mark.skipif(OTHER_HOST == "localhost", reason="a key is also known by its address")
 def test_an_unknown_host_is_named_and_the_hosts_before_it_are_stopped(sshd):
     known = Path(sshd.login["known_hosts"])
     known.write_text(re.sub(r",\S+", "", known.read_text()))
-    # asyncssh also accepts a key that is listed for the address behind a name.
-    if OTHER_HOST == "localhost":
-        pytest.skip("this machine has one loopback address")
     with pytest.raises(WorkerError, match=f"on {OTHER_HOST}: its host key is unknown"):
         group(NUMBERS, executor=Dask.over_ssh([HOST, OTHER_HOST], **sshd.login))
     assert leftovers(sshd) == []
@@ -107,6 +106,18 @@ def test_a_wrong_key_or_python_is_told_its_fix(sshd, tmp_path):
     with pytest.raises(WorkerError, match=f"on {HOST}: /no such/python.*remote_python="):
         group(NUMBERS, executor=Dask.over_ssh(HOST, remote_python=python, **sshd.login))
     assert not (tmp_path / "ran").exists()
+
+
+def test_ctrl_c_during_the_start_leaves_nothing(sshd, tmp_path):
+    script = f"""
+        from mrpipe import Dask
+        Dask.over_ssh([{HOST!r}, {OTHER_HOST!r}], **{sshd.login!r}).client
+    """
+    with start_script(script, tmp_path) as caller:
+        eventually(lambda: len(list(sshd.scratch.glob("mrpipe-*"))) == 2)
+        caller.send_signal(signal.SIGINT)
+        _, errors = caller.communicate(timeout=30)
+    assert errors.endswith("KeyboardInterrupt\n") and leftovers(sshd) == []
 
 
 def test_a_start_that_runs_out_of_time_leaves_nothing(sshd):

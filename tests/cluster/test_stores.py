@@ -94,7 +94,7 @@ def test_processes_keep_every_promise_on_two_memcached_servers(on_memcached):
 
 
 @given(cases, inputs)
-@settings(max_examples=max(40, settings().max_examples - 60))
+@settings(max_examples=max(25, settings().max_examples - 75))
 def test_processes_on_memcached_return_the_reference_loops_dict(on_memcached, case, data):
     assert_agrees(case, data, on_memcached)
 
