@@ -105,7 +105,7 @@ class _FromTask(Shelf):
         if address != self._worker.address:
             return await getattr(self._worker.rpc(address), NAME)(numbers=numbers)
         blocks = resident(self._worker).read(numbers)
-        return None if blocks is None else b"".join(blocks)
+        return None if blocks is None else {"data": b"".join(blocks)}
 
 
 async def _fetch(names: Sequence[Name], read: Read, scheduler: Any) -> list[bytes]:
@@ -137,7 +137,7 @@ def _joined(address: str, request: asyncio.Future[Any]) -> memoryview:
         raise _lost(address, show(error))
     if request.result() is None:
         raise _lost(address, "it no longer has them")
-    return memoryview(request.result())
+    return memoryview(request.result()["data"])
 
 
 def _lost(address: str, cause: str) -> LostWorkerError:

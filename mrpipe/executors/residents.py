@@ -86,7 +86,7 @@ class Resident:
         if delete:
             return self._delete(numbers)
         blocks = self.read(numbers)
-        return None if blocks is None else to_serialize(b"".join(blocks))
+        return None if blocks is None else {"data": to_serialize(b"".join(blocks))}
 
     def drop(self, client: str, tokens: Collection[str]) -> None:
         """Let go of these parcels and shelves."""

@@ -12,7 +12,8 @@ from operator import add
 
 import cloudpickle
 import pytest
-from distributed import Client, default_client, get_worker
+from distributed import Client, LocalCluster, default_client, get_worker
+from distributed.comm import inproc
 from hypothesis import given, settings
 
 from mrpipe import (
@@ -221,6 +222,14 @@ def test_it_closes_only_what_it_opened_and_is_never_the_default_client(client):
         with pytest.raises(ValueError):
             default_client()
     assert (own.status, client.status, len(client.nthreads())) == ("closed", "running", 2)
+
+
+def test_it_runs_on_a_cluster_of_threads_in_the_callers_process(monkeypatch, tmp_path):
+    monkeypatch.setattr(inproc.global_manager, "_ip", HOST)  # Or Dask looks for a route outside.
+    http = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], f"{HOST}:0")
+    options = {"processes": False, "threads_per_worker": 2, "local_directory": tmp_path, **http}
+    with LocalCluster(n_workers=2, **options) as cluster, Dask(cluster) as executor:
+        assert (group(NUMBERS), executor.workers) == (GROUPS, 4)
 
 
 def test_a_shutdown_in_mid_run_is_an_error(client):
