@@ -6,7 +6,7 @@ import gc
 import sys
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import wraps
 from typing import Any
 
@@ -27,8 +27,8 @@ class Clock:
         time.asctime = _defaulting(time.asctime, 0, time.localtime)
         time.strftime = _defaulting(time.strftime, 1, time.localtime)
         # A subclass in its place would change the type of every date, and how it pickles.
-        methods = gc.get_referents(vars(datetime))[0]
-        methods.update(now=classmethod(now), utcnow=classmethod(utcnow))
+        for cls, method in (datetime, now), (datetime, utcnow), (date, today):
+            gc.get_referents(vars(cls))[0][method.__name__] = classmethod(method)
         (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
 
     def _shifted(self, read: Callable[[], Any], unit: int) -> Callable[[], Any]:
@@ -61,6 +61,10 @@ class _Unbound:
 
 def now(cls: type[datetime], tz: Any = None) -> datetime:
     return cls.fromtimestamp(time.time(), tz)
+
+
+def today(cls: type[date]) -> date:
+    return cls.fromtimestamp(time.time())
 
 
 def utcnow(cls: type[datetime]) -> datetime:

@@ -63,7 +63,7 @@ class Example:
         return (replace(self, rows=order) for order in orders)
 
     def shrunk(self, fails: Callable[[Example], bool], budget: int) -> Example:
-        """Drop runs of records while it still fails, in `budget` tries. A large try counts for more.
+        """Drop records while it still fails, in `budget` tries. Large ones count for more.
 
         >>> example = Example.of({n: n for n in range(99)}, job=None)
         >>> example.shrunk(lambda each: {7, 50} <= each.data.keys(), 200).data

@@ -12,7 +12,7 @@ import threading
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from random import Random
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -22,11 +22,10 @@ from mrpipe.fold import Fold
 from mrpipe.jobs import Job
 from mrpipe.snapshots import is_frozen
 from mrpipe.stages import Stage
-from mrpipe.testing.transport import fields_of, is_users
+from mrpipe.testing.transport import CACHED, fields_of, is_users
 
 _LARGEST = 5000  # A container with more items is a table to read, and too slow to put back.
 _MOST_OBJECTS = 20_000
-_CACHED = type(lru_cache(abs))
 _HOLDERS = (Job, Stage, Fold, SimpleNamespace, UserDict, UserList, ChainMap)
 _ABSENT: Any = object()
 
@@ -76,7 +75,7 @@ class Slate:
             yield from (value.__func__, getattr(value, "__self__", None))
         elif isinstance(value, property):
             yield value.fget
-        elif isinstance(value, _CACHED):
+        elif isinstance(value, CACHED):
             if is_users(value.__module__) and not value.cache_info().currsize:
                 self._undo.append(value.cache_clear)
             yield value.__wrapped__

@@ -94,6 +94,10 @@ def day_of_import(_):
     return STARTED // 86400
 
 
+def next_ticket(_):
+    return next(TICKETS)
+
+
 def drop_seen(key, address):
     if address not in SEEN:
         SEEN.add(address)
@@ -250,7 +254,7 @@ BUGS = {
         numbered(("cat", "fr"), ("dog", "fr"), ("cat", "de"), ("cat", "fr")), 2),
     "a cached value that is changed": Bug("hidden-state", map_values(add_to_basket), LINES, 1),
     "one seeded stream": Bug("hidden-state", map_values(lambda _: DECK.random()), MARKS, 2),
-    "one counter": Bug("hidden-state", map_values(lambda _: next(TICKETS)), MARKS, 1),
+    "one counter": Bug("hidden-state", map_values(next_ticket), MARKS, 1),
     "a fresh UUID": Bug("nondeterministic", map_values(lambda _: uuid.uuid4()), MARKS, 1),
     "a rare random event": Bug(
         "nondeterministic", map_values(lambda _: random.random() < 0.05), numbered("a"), 1),

@@ -167,7 +167,8 @@ def test_a_job_that_ends_its_process_is_reported():
 
 def test_a_module_that_only_the_caller_can_import_goes_by_value(monkeypatch):
     module = types.ModuleType("made_on_the_spot")
-    exec("seen = []\ndef count(n):\n    seen.append(n)\n    return len(seen)", vars(module))
+    module.cache, module.seen = functools.cache, []
+    exec("@cache\ndef count(n):\n    seen.append(n)\n    return len(seen)", vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
     assert failure(map_values(module.count), MARKS).rule == "hidden-state"
 
