@@ -111,7 +111,9 @@ def _goes_by_value(function: Any) -> bool:
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:
-    return lru_cache(**parameters)(function)
+    cached: Any = lru_cache(**parameters)(function)
+    cached.__reduce__ = lambda: (_cached, (function, parameters))  # Its name leads nowhere here.
+    return cached
 
 
 def _fill(obj: Any, both: tuple[Any, dict[str, Any]]) -> None:

@@ -171,6 +171,8 @@ def test_a_module_that_only_the_caller_can_import_goes_by_value(monkeypatch):
     exec("@cache\ndef count(n):\n    seen.append(n)\n    return len(seen)", vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
     assert failure(map_values(module.count), MARKS).rule == "hidden-state"
+    exec("@cache\ndef fib(n):\n    return n if n < 2 else fib(n - 1) + fib(n - 2)", vars(module))
+    check(map_values(module.fib), MARKS)
 
 
 def test_a_module_may_call_check_as_it_is_imported(tmp_path, monkeypatch):
