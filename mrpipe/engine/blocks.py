@@ -6,9 +6,10 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.memory import ROW_BYTES, VALUE_BYTES
 from mrpipe.engine.parcels import PER_WORKER, pickles, unpack
-from mrpipe.engine.rows import CollectorPaused, Rows
+from mrpipe.engine.rows import Rows
 from mrpipe.engine.stores import Shelf
 from mrpipe.errors import SerializationError
 from mrpipe.pickling import dumps

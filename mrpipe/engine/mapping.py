@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from mrpipe import folds
 from mrpipe.engine.blocks import Depot
+from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.cuts import Cut, split_up
 from mrpipe.engine.emitting import Emitter
 from mrpipe.engine.failures import Failed
 from mrpipe.engine.memory import ROW_BYTES, Meter, weigh
 from mrpipe.engine.reducing import Reduction
 from mrpipe.engine.routing import Unroutable, stable_hashes
-from mrpipe.engine.rows import CollectorPaused, Rows, scatter
+from mrpipe.engine.rows import Rows, scatter
 from mrpipe.engine.spilling import Scratch, groups_in
 from mrpipe.engine.tasks import Work
 from mrpipe.fold import Fold

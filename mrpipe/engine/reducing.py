@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from types import GeneratorType
 from typing import Any, NamedTuple
 
@@ -60,7 +60,7 @@ class Reduction(NamedTuple):
         for rows in portions:
             if earliest is not None:
                 rows = rows.slice(0, bisect_left(rows.orders, earliest.order - rows.base))
-            groups = iter(work.watched(zip(rows.keys, rows.values), units))
+            groups = iter(work.watched(zip(rows.keys, _used_up(rows.values)), units))
             meter, start = Meter(work.depot.limit), 0
             try:
                 while start < len(rows.keys):
@@ -110,6 +110,14 @@ def reroute_task(_: None, work: Work, blocks: Sequence[Block], partitions: int) 
         places = [numbers.setdefault(key, len(numbers)) for key in rows.keys]
         for place, piece in scatter(rows, places, partitions):
             work.put(place, piece)
+
+
+def _used_up(groups: Sequence[Any]) -> Iterable[Any]:
+    """Let go of each group once it is reduced, while it is still in the processor's cache."""
+    if not isinstance(groups, list):
+        return groups
+    groups.reverse()
+    return map(list.pop, repeat(groups, len(groups)))
 
 
 def _measured(portions: Iterable[Rows], work: Work) -> Iterator[Rows]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter, lt
 from typing import Any, NamedTuple
+
+from mrpipe.engine.collector import CollectorPaused
 
 
 class Rows(NamedTuple):
@@ -23,19 +24,6 @@ class Rows(NamedTuple):
             return self
         orders, keys, values, grouped, base = self
         return Rows(orders[start:stop], keys[start:stop], values[start:stop], grouped, base)
-
-
-class CollectorPaused:
-    """For loops that make many containers and no cycles, and that call no mapper or reducer."""
-
-    def __enter__(self) -> None:
-        self.was_on = gc.isenabled()
-        if self.was_on:  # Otherwise another thread could turn it on just before this turns it off.
-            gc.disable()
-
-    def __exit__(self, *_: object) -> None:
-        if self.was_on:
-            gc.enable()
 
 
 def scatter(rows: Rows, numbers: Iterable[int], count: int) -> Iterator[tuple[int, Rows]]:

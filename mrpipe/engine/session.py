@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from mrpipe.engine import context
+from mrpipe.engine.collector import FewFullCollections
 from mrpipe.engine.executor import Executor, Inline
 from mrpipe.engine.failures import Failed, add_note, caught, without_engine
 from mrpipe.engine.inputs import Data, Feed, Stream, as_data, keep, to_dict
@@ -190,7 +191,8 @@ def run(
     while True:
         session = Session(skip, measures)
         try:
-            return session.run(job, data, executor, into)
+            with FewFullCollections():
+                return session.run(job, data, executor, into)
         except LostBlockError as error:
             if not session.rereadable:
                 add_note(error, "mrpipe: the input is an iterator, so the run cannot start again")

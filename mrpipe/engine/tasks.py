@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from mrpipe.engine import context
 from mrpipe.engine.blocks import Block, Depot
+from mrpipe.engine.collector import FewFullCollections
 from mrpipe.engine.failures import Failed, Failure, Rank, caught
 from mrpipe.engine.parcels import Parcel
 from mrpipe.engine.rows import Rows
@@ -87,7 +88,8 @@ class Task:
             shared = self.shared.open()
             depot, room, measures, *arguments = self.arguments.open()
             start = perf_counter()  # Imports are not the task's own work.
-            self.function(shared, Work(depot, room, measures, self.tick, report), *arguments)
+            with FewFullCollections():
+                self.function(shared, Work(depot, room, measures, self.tick, report), *arguments)
         except Failed as failed:
             report.failure = failed.failure
         except (MrpipeError, OSError, ImportError) as error:

@@ -1,0 +1,37 @@
+"""Keeping the cyclic garbage collector off the engine's lists, which hold no cycles of its making.
+
+It is never off while a mapper or reducer is called, and its settings are left as they were found.
+"""
+
+from __future__ import annotations
+
+import gc
+
+_RARELY = 100  # Collections of the middle generation to a full one. Python's default is 10.
+
+
+class CollectorPaused:
+    """For loops that make many containers, and that call no mapper or reducer."""
+
+    def __enter__(self) -> None:
+        self._was_on = gc.isenabled()
+        if self._was_on:  # Otherwise another thread could turn it on just before this turns it off.
+            gc.disable()
+
+    def __exit__(self, *_: object) -> None:
+        if self._was_on:
+            gc.enable()
+
+
+class FewFullCollections:
+    """For a whole run. Young garbage goes as ever, but groups are not walked again and again."""
+
+    def __enter__(self) -> None:
+        young, middle, old = self._found = gc.get_threshold()
+        self._ours = (young, middle, _RARELY) if 0 < old < _RARELY else None
+        if self._ours:
+            gc.set_threshold(*self._ours)
+
+    def __exit__(self, *_: object) -> None:
+        if self._ours == gc.get_threshold():
+            gc.set_threshold(*self._found)
