@@ -15,14 +15,14 @@ from mrpipe.engine.executor import Executor, Options, worker_count
 from mrpipe.engine.stores import Store
 from mrpipe.engine.tasks import Report, Task
 from mrpipe.errors import UsageError, WorkerError
-from mrpipe.executors.held import WorkerMemory
+from mrpipe.executors.cluster.held import WorkerMemory
 from mrpipe.executors.surroundings import Observer
 from mrpipe.extras import require
 from mrpipe.io.places import PathLike
 from mrpipe.text import printable, show
 
 if TYPE_CHECKING:
-    from mrpipe.executors.link import Link
+    from mrpipe.executors.cluster.link import Link
 
 _TASKS_A_SECOND = 20
 
@@ -70,7 +70,7 @@ class Dask(Executor):
         self._hosts: list[str] = []
         self._deploy: Deploy | None = None
         if client is None:
-            from mrpipe.executors.local import local_cluster
+            from mrpipe.executors.cluster.local import local_cluster
 
             self._deploy = partial(local_cluster, self._size, connect_timeout)
         self._link: Link | None = None
@@ -105,7 +105,7 @@ class Dask(Executor):
         if named := [name for name in names if "@" in name or name.count(":") == 1]:
             raise UsageError(f"{show(named[0])} is more than a host. Pass user= and port= apart.")
         executor = cls(workers=len(names), connect_timeout=connect_timeout, **options)
-        from mrpipe.executors.ssh import ssh_cluster
+        from mrpipe.executors.cluster.ssh import ssh_cluster
 
         login = Login(
             user=user, key=key, port=port, known_hosts=known_hosts, remote_python=remote_python
@@ -195,7 +195,7 @@ class Dask(Executor):
         return link
 
     def _linked(self) -> Link:
-        from mrpipe.executors.link import Link
+        from mrpipe.executors.cluster.link import Link
 
         with self._linking:
             if self._link is None or not self._link.alive:

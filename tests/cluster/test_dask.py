@@ -30,7 +30,7 @@ from mrpipe import (
     read_text,
     to_pickle,
 )
-from mrpipe.executors import held as held_blocks
+from mrpipe.executors.cluster import held as held_blocks
 from mrpipe.testing import check_executor
 from tests.cluster.jobs import GROUPS, NUMBERS, after_map, group, held, three_stages
 from tests.cluster.servers import HOST, dask_by_hand
@@ -154,7 +154,7 @@ def test_decimals_round_as_in_the_caller(dask):
 
 
 def test_a_worker_without_mrpipe_is_named(dask, client):
-    name = "mrpipe.executors.residents"
+    name = "mrpipe.executors.cluster.residents"
     group(NUMBERS, executor=dask)
     eventually(lambda: held(client) == 0)
     client.run(lambda: sys.modules.update({"hidden": sys.modules[name], name: None}))

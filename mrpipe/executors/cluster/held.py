@@ -15,11 +15,11 @@ from toolz import groupby
 
 from mrpipe.engine.stores import Shelf, Store
 from mrpipe.errors import LostBlockError, WorkerError
-from mrpipe.executors.residents import NAME, hold, on_loop, resident
+from mrpipe.executors.cluster.residents import NAME, hold, on_loop, resident
 from mrpipe.text import show
 
 if TYPE_CHECKING:
-    from mrpipe.executors.link import Link
+    from mrpipe.executors.cluster.link import Link
 
 _BATCH_BYTES = 16 * 2**20
 

@@ -17,7 +17,7 @@ from typing import Any
 from distributed import Security
 
 from mrpipe.errors import WorkerError
-from mrpipe.executors import node
+from mrpipe.executors.cluster import node
 
 # Keeps the terminal's Ctrl-C for the caller alone.
 _APART: dict[str, Any] = {"start_new_session": True}

@@ -23,7 +23,7 @@ from distributed.deploy.ssh import Process
 from distributed.utils import LoopRunner
 
 from mrpipe.errors import WorkerError
-from mrpipe.executors import node
+from mrpipe.executors.cluster import node
 from mrpipe.extras import require
 from mrpipe.text import printable
 

@@ -20,13 +20,14 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
 from mrpipe.text import printable
 
-SUPERVISE = "from mrpipe.executors.node import supervise; supervise()"
-_SERVE = "from mrpipe.executors.node import serve; serve()"
+SUPERVISE = "from mrpipe.executors.cluster.node import supervise; supervise()"
+_SERVE = "from mrpipe.executors.cluster.node import serve; serve()"
 _READY = b"mrpipe: serving at "
 
 _CONFIG = {
@@ -51,7 +52,7 @@ def orders(security: Any, workers: int, scheduler: str | None, host: str | None)
 def command(code: str) -> list[str]:
     """Runs `code` on this machine, with this interpreter's flags and `sys.path`."""
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    home = str(Path(__file__).absolute().parents[3])
     path = [entry for entry in sys.path if isinstance(entry, str)]
     # multiprocessing's tracker frees the semaphores of a killed nanny, and need not say so.
     flags += ["-W", "ignore:resource_tracker:UserWarning"]

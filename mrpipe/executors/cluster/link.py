@@ -26,8 +26,8 @@ from mrpipe.engine import context
 from mrpipe.engine.parcels import Parcel
 from mrpipe.engine.tasks import Report, Task
 from mrpipe.errors import WorkerError
-from mrpipe.executors import residents
-from mrpipe.executors.residents import Errand
+from mrpipe.executors.cluster import residents
+from mrpipe.executors.cluster.residents import Errand
 from mrpipe.executors.surroundings import Observer
 from mrpipe.text import printable, show
 

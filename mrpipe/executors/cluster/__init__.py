@@ -1,0 +1,1 @@
+"""The parts of `Dask`: starting a cluster, the link to it, and what stays on its workers."""
