@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from types import CodeType, FunctionType
-from typing import Any
+from typing import IO, Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
@@ -22,7 +22,13 @@ _defined_here: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
 _by_address: WeakValueDictionary[int, type] = WeakValueDictionary()
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: IO[bytes], protocol: int = 5) -> None:
+        # cloudpickle's table is a ChainMap, which is slow to ask about every object.
+        own, registered = cloudpickle.Pickler.dispatch_table.maps
+        self.dispatch_table = {**registered, **own}
+        super().__init__(file, protocol)
+
     def reducer_override(self, obj: object) -> Any:
         if isinstance(obj, CodeType):
             # cloudpickle drops the file's name, and a worker's traceback needs it.
@@ -35,7 +41,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(obj)
 
 
-class _PicklerForHere(_Pickler):
+class _PicklerForHere(Pickler):
     def reducer_override(self, obj: object) -> Any:
         if isinstance(obj, type):
             _by_address[id(obj)] = obj
@@ -71,14 +77,14 @@ def dumps(obj: object) -> bytes:
     2
     """
     file = io.BytesIO()
-    _Pickler(file, protocol=5).dump(obj)
+    Pickler(file).dump(obj)
     return file.getvalue()
 
 
 def dumps_here(obj: object) -> bytes:
     """Like `dumps`, but only for this process to load. Classes are not copied, so it is quick."""
     file = io.BytesIO()
-    _PicklerForHere(file, protocol=5).dump(obj)
+    _PicklerForHere(file).dump(obj)
     return file.getvalue()
 
 

@@ -41,6 +41,8 @@ class Executor(ABC):
     workers: int = 1
     #: Whether tasks run in the caller's process, on its own objects. If not, all is pickled.
     shares_memory: bool = False
+    #: Whether a task has ended for certain when `cancel` returns.
+    ends_tasks: bool = False
     #: How long a task should take. None sizes tasks without a look at the clock.
     task_seconds: float | None = 0.5
 
@@ -124,7 +126,7 @@ class _Ready(Future[Report]):
 class Inline(Executor):
     """Runs each task at once, in the calling thread. So a phase needs only one task."""
 
-    shares_memory = True
+    shares_memory = ends_tasks = True
 
     def submit(self, task: Task) -> Future[Report]:
         return _Ready(task())

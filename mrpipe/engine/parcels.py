@@ -6,6 +6,7 @@ import inspect
 import os
 from collections.abc import Iterator
 from functools import partial
+from itertools import count
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -14,6 +15,8 @@ from mrpipe.pickling import dumps, loads
 from mrpipe.text import name_of, show
 
 PER_WORKER = "Build it where it is used, with per_worker(factory)"
+
+_PREFIX, _numbers = os.urandom(8).hex(), count()
 
 
 class Parcel:
@@ -25,7 +28,7 @@ class Parcel:
     def __init__(self, value: Any = None, data: bytes | None = None) -> None:
         self._value = value
         self.data = data
-        self.token = "" if data is None else os.urandom(16).hex()
+        self.token = "" if data is None else f"{_PREFIX}-{os.getpid()}-{next(_numbers)}"
 
     @classmethod
     def packed(cls, value: Any) -> Parcel:

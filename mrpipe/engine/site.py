@@ -41,7 +41,7 @@ class Site:
         self.partitions = 1 if self.inline and not pickled else partition_count(workers)
         self.listener, self._display = _listener(executor.progress, began)
         self._parcels: dict[int, tuple[object, Parcel, int]] = {}
-        shelf = store.open() if store else Spill().open() if memory else None
+        shelf = store.open() if store else Spill(executor.ends_tasks).open() if memory else None
         capacity = 0 if store else memory / 4 if memory else float("inf")
         self.ledger = Ledger(Depot(pickled, task_limit(memory, workers), shelf), capacity)
 

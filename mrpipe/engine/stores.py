@@ -44,20 +44,33 @@ class Store(ABC):
         """In the caller: a shelf that no other run shares."""
 
 
+@dataclass(frozen=True)
 class Spill(Store):
-    """A temporary folder that only this user can enter."""
+    """A temporary folder that only this user can enter.
+
+    Most runs never spill, so it can be made `on_demand`, if no task can outlive its run and make it
+    again.
+    """
+
+    on_demand: bool
 
     def open(self) -> Shelf:
-        return _Files(tempfile.mkdtemp(prefix="mrpipe-"))
+        folder = os.path.join(tempfile.gettempdir(), f"mrpipe-{os.urandom(16).hex()}")
+        if not self.on_demand:
+            os.mkdir(folder, 0o700)
+        return _Files(folder, self.on_demand)
 
 
 @dataclass(frozen=True)
 class _Files(Shelf):
     folder: str
+    on_demand: bool
 
     def put(self, data: bytes) -> str:
         name = os.urandom(12).hex()
         try:
+            if self.on_demand:
+                Path(self.folder).mkdir(0o700, exist_ok=True)
             Path(self.folder, name).write_bytes(data)
         except OSError as error:
             raise cannot_spill(self.folder, error) from error
@@ -76,7 +89,8 @@ class _Files(Shelf):
                 os.unlink(os.path.join(self.folder, name))
 
     def close(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        if os.path.isdir(self.folder):
+            shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def cannot_spill(folder: str, error: OSError) -> StoreError:

@@ -40,6 +40,8 @@ class Processes(Crewed):
     {'a': 4, 'b': 9}
     """
 
+    ends_tasks = True
+
     def __init__(
         self,
         workers: int | None = None,

@@ -9,7 +9,6 @@ import os
 import sys
 import time
 from importlib.machinery import ModuleSpec
-from itertools import repeat
 from operator import is_
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -54,8 +53,6 @@ class Observer:
     def __init__(self) -> None:
         self._generation = 0
         self._modules: list[Any] = []
-        self._namespaces: list[dict[str, Any]] = []
-        self._specs: list[Any] = []
         self._seen: dict[str, Any] = {}
         self._files: dict[str, str] = {}
         self._last: Surroundings | None = None
@@ -80,32 +77,31 @@ class Observer:
         return self._last
 
     def _look_at_modules(self) -> None:
-        """A module that was reloaded, or dropped and imported again, has a new spec."""
-        modules = sys.modules.copy()
-        if not _identical(now := list(modules.values()), self._modules):
-            self._modules, self._namespaces = now, list(map(_namespace, now))
-        specs = list(map(dict.get, self._namespaces, repeat("__spec__")))
-        if _identical(specs, self._specs):
+        """A module that was reloaded, or dropped and imported again, has a new spec.
+
+        Either also moves it to the end of `sys.modules`, which is far quicker to see.
+        """
+        now: list[object] = list(sys.modules.values())
+        now.append(_spec_of(now[-1]))
+        if len(now) == len(self._modules) and all(map(is_, now, self._modules)):
             return
-        named = {name: spec for name, spec in zip(modules, specs) if isinstance(spec, ModuleSpec)}
+        self._modules = now
+        specs = {name: _spec_of(module) for name, module in sys.modules.copy().items()}
+        named = {name: spec for name, spec in specs.items() if isinstance(spec, ModuleSpec)}
         self._generation += any(
             self._seen.get(name, spec) is not spec for name, spec in named.items()
         )
         self._seen |= named
-        self._specs = specs
         self._files = {
             n: s.origin for n, s in named.items() if "." not in n and s.has_location and s.origin
         }
 
 
-def _identical(these: list[Any], those: list[Any]) -> bool:
-    return len(these) == len(those) and all(map(is_, these, those))
-
-
-def _namespace(module: object) -> dict[str, Any]:
-    """Not `vars`, which would wake a module that loads lazily. Some only pose as modules."""
-    is_module = issubclass(type(module), ModuleType)
-    return vars(ModuleType)["__dict__"].__get__(module) if is_module else {}
+def _spec_of(module: object) -> object:
+    """Not by `getattr`, which would wake a module that loads lazily. Some only pose as modules."""
+    if not issubclass(type(module), ModuleType):
+        return None
+    return vars(ModuleType)["__dict__"].__get__(module).get("__spec__")
 
 
 class _CallersFiles:

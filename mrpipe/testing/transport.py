@@ -23,7 +23,7 @@ import cloudpickle
 
 from mrpipe.engine.parcels import pickles
 from mrpipe.jobs import Job
-from mrpipe.pickling import _Pickler
+from mrpipe.pickling import Pickler
 
 CACHED = type(lru_cache(abs))
 
@@ -81,7 +81,7 @@ def carry(value: object, by_value: bool = False) -> bytes:
     return file.getvalue()
 
 
-class _Carrier(_Pickler):
+class _Carrier(Pickler):
     def __init__(self, file: io.BytesIO, by_value: bool) -> None:
         super().__init__(file, protocol=5)
         self.by_value = by_value

@@ -287,6 +287,12 @@ def test_warm_workers_follow_the_caller_from_run_to_run(tmp_path):
         importlib.reload(plugin)
         show(plugin.f)
 
+        pathlib.Path("plugin.py").write_text("def f(n): return 'newer'")
+        import colorsys  # So that the plugin is not the latest import.
+        show(abs)
+        importlib.reload(plugin)
+        show(plugin.f)
+
         pathlib.Path("..", "loose.txt.py").write_text("def f(n): return 'loose'")
         spec = importlib.util.spec_from_file_location("loose", "../loose.txt.py")
         sys.modules["loose"] = loose = importlib.util.module_from_spec(spec)
@@ -294,7 +300,7 @@ def test_warm_workers_follow_the_caller_from_run_to_run(tmp_path):
         show(loose.f)
     """
     assert run_script(script, tmp_path).stdout.split() == [
-        "1", "2", "a", "b", "fine", "None", "old", "new", "loose",
+        "1", "2", "a", "b", "fine", "None", "old", "new", "0", "newer", "loose",
     ]  # fmt: skip
 
 
