@@ -11,6 +11,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -62,7 +63,7 @@ def _run(arguments: argparse.Namespace, job: AnyJob, source: Source[Any, Any], o
 
 
 def _trace(arguments: argparse.Namespace, job: AnyJob, source: Any, out: TextIO) -> None:
-    trace = mrpipe.trace(job, source, splits=arguments.splits)
+    trace = mrpipe.trace(job, _first(source, arguments.first), splits=arguments.splits)
     if arguments.html is None:
         print(trace, file=out)
     else:
@@ -72,8 +73,17 @@ def _trace(arguments: argparse.Namespace, job: AnyJob, source: Any, out: TextIO)
 def _check(arguments: argparse.Namespace, job: AnyJob, source: Any, out: TextIO) -> None:
     from mrpipe.testing import check
 
-    check(job, source, any_order=arguments.any_order)
-    print("No rule is broken on this input.", file=out)
+    check(job, records := _first(source, arguments.first), any_order=arguments.any_order)
+    print(f"No rule is broken on {counted(len(records), 'record')}.", file=out)
+
+
+def _first(source: Source[Any, Any], count: int) -> list[tuple[Any, Any]]:
+    if count < 1:
+        raise UsageError(f"--first takes a count of 1 or more, not {count}.")
+    records = list(islice(source, count + 1))
+    if len(records) > count:
+        print(f"mrpipe: using the first {count:,} records; see --first", file=sys.stderr)
+    return records[:count]
 
 
 def load_job(reference: str) -> AnyJob:
@@ -209,4 +219,7 @@ def _parser() -> argparse.ArgumentParser:
 
     check = command(_check, "Look for a broken rule, and exit with 1 if there is one.")
     check.add_argument("--any-order", action="store_true", help="input order must not matter")
+    for sub in (trace, check):
+        about = "use only the first N records (10,000)"
+        sub.add_argument("--first", type=int, default=10_000, metavar="N", help=about)
     return parser

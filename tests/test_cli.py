@@ -133,5 +133,7 @@ def test_trace_prints_a_table_or_writes_a_page(mrpipe, tmp_path):
 
 
 def test_check_exits_with_one_on_a_broken_rule(mrpipe):
-    assert "No rule" in mrpipe("check", "jobs.py:count", "a.txt").stdout
+    done = mrpipe("check", "jobs.py:count", "a.txt", "--first", 1)
+    assert done.stdout == "No rule is broken on 1 record.\n"
+    assert "--first" in done.stderr
     assert "RuleError" in mrpipe("check", "jobs.py:unlawful", "a.txt", code=1).stderr
