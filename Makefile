@@ -16,7 +16,9 @@ lint: $(VENV)/ready-dev
 	$(BIN)/mypy
 
 bench: .venv-bench/ready
-	.venv-bench/bin/python -m benchmarks.speed $(ARGS)
+	.venv-bench/bin/python -m benchmarks.speed
+	.venv-bench/bin/python -m benchmarks.scale
+	.venv-bench/bin/python -m benchmarks.spill
 
 soak: $(VENV)/ready-dev
 	$(BIN)/python -m benchmarks.soak

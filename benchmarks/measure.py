@@ -10,21 +10,28 @@ from contextlib import suppress
 import psutil
 
 
-def race(contenders, verify, runs, calls=1):
-    """Each contender's median seconds for a call, after a call to warm it and check its answer."""
-    for name, call in contenders.items():
+def race(contenders, verify, runs):
+    """Each contender's median seconds for a call.
+
+    With `verify`, a first call warms each contender, and its answer is checked.
+    """
+    for name, call in contenders.items() if verify else ():
         if not verify(name, call()):
             raise AssertionError(f"{name} gave a wrong answer")
     times = {name: [] for name in contenders}
     for _ in range(runs):
         for name, call in contenders.items():
-            gc.collect()
-            start = time.perf_counter()
-            for _ in range(calls):
-                result = call()
-            times[name].append((time.perf_counter() - start) / calls)
-            del result
+            times[name].append(_seconds(call))
     return {name: statistics.median(own) for name, own in times.items()}
+
+
+def _seconds(call):
+    """A quick call is repeated for a tenth of a second."""
+    gc.collect()
+    start, results = time.perf_counter(), []
+    while (elapsed := time.perf_counter() - start) < 0.1:
+        results.append(call())  # Kept, so that freeing it is not timed.
+    return elapsed / len(results)
 
 
 def in_new_process(module, *arguments):
