@@ -13,14 +13,19 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from mrpipe.engine.parcels import Parcel
 
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[3:]; from mrpipe.executors.worker import serve; "
-    "serve(int(sys.argv[1]), int(sys.argv[2]))"
-)
+
+def python_command(code: str, *more_flags: str) -> list[str]:
+    """Runs `code` with this interpreter, its flags and its `sys.path`, and with this mrpipe."""
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    path = [entry for entry in sys.path if isinstance(entry, str)]
+    home = str(Path(__file__).absolute().parents[2])
+    boot = f"import sys; sys.path[:] = sys.argv[1:]; {code}"
+    return [sys.executable, *flags, *more_flags, "-c", boot, *path, home]
 
 
 class Worker:
@@ -32,10 +37,7 @@ class Worker:
         self.pipe, far = Pipe()
         watched, self._lifeline = Pipe(duplex=False)
         handles = [far.fileno(), watched.fileno()]
-        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-        home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-        path = [entry for entry in sys.path if isinstance(entry, str)]
-        command = [sys.executable, *flags, "-c", _BOOT, *map(str, handles), *path, home]
+        command = python_command(f"from {__name__} import serve; serve(*{handles})")
         with far, watched:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, env=environment, **_apart(handles)

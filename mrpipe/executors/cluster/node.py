@@ -20,10 +20,10 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from time import monotonic, sleep
 from typing import Any
 
+from mrpipe.executors.worker import python_command
 from mrpipe.text import printable
 
 SUPERVISE = "from mrpipe.executors.cluster.node import supervise; supervise()"
@@ -50,14 +50,8 @@ def orders(security: Any, workers: int, scheduler: str | None, host: str | None)
 
 
 def command(code: str) -> list[str]:
-    """Runs `code` on this machine, with this interpreter's flags and `sys.path`."""
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    home = str(Path(__file__).absolute().parents[3])
-    path = [entry for entry in sys.path if isinstance(entry, str)]
     # multiprocessing's tracker frees the semaphores of a killed nanny, and need not say so.
-    flags += ["-W", "ignore:resource_tracker:UserWarning"]
-    boot = f"import sys; sys.path[:] = sys.argv[1:]; {code}"
-    return [sys.executable, *flags, "-c", boot, *path, home]
+    return python_command(code, "-W", "ignore:resource_tracker:UserWarning")
 
 
 class Output:
