@@ -31,14 +31,14 @@ EQUAL_KEYS = [
 ]
 
 
-@pytest.mark.parametrize("equal", EQUAL_KEYS, ids=repr)
+@pytest.mark.parametrize("equal", EQUAL_KEYS, ids=lambda keys: type(keys[0]).__name__)
 def test_equal_keys_from_different_splits_are_one_group_named_by_the_first(equal, executor):
     others = [f"other {i}" for i in range(20)]
     result = count(enumerate([equal[0], *others, *equal[1:]] * 2), executor=executor)
     assert exactly(result) == exactly({equal[0]: 2 * len(equal), **dict.fromkeys(others, 2)})
 
 
-@pytest.mark.parametrize("equal", EQUAL_KEYS, ids=repr)
+@pytest.mark.parametrize("equal", EQUAL_KEYS, ids=lambda keys: type(keys[0]).__name__)
 def test_equal_keys_meet_across_the_sides_of_a_cogroup(equal, executor):
     def same(key, value):
         return [(key, value)]
