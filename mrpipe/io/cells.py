@@ -27,7 +27,17 @@ _MOMENT = re.compile(
     (?: (?:t|,?\ +(?:at\ )?)
         (?P<hour>\d\d?) : (?P<minute>\d\d) (?: : (?P<second>\d\d (?:[.,]\d+)?) )?
         \ * (?: (?P<half>[ap]) \.?m\.? )?
-        \ * (?P<utc>z|utc|gmt)? \ * (?: (?P<sign>[+-]) (?P<hours>\d\d?) :? (?P<minutes>\d\d)? )?
+        \ * (?P<utc>z|utc|gmt)? \ * (?: (?P<sign>[+-]) (?P<hours>\d\d?) :? (?P<minutes>[0-5]\d)? )?
+    )?""",
+    re.VERBOSE,
+)
+# Unguarded, `fromisoformat` takes 10.30 for 10:00:00.3, 10-15 for an hour and an offset, and some
+# Unix times for dates in the seventeenth century.
+_ISO = re.compile(
+    r"""(?:\d{4}-\d\d-\d\d|\d{8})
+    (?: (?: [T\ ]\d\d:\d\d (?::\d\d(?:[.,]\d+)?)? | T\d{4} (?:\d\d(?:[.,]\d+)?)? )
+        (?: Z | [+-]\d\d (?::?[0-5]\d){0,2} )?
+      | [T\ ]\d\dZ?
     )?""",
     re.VERBOSE,
 )
@@ -146,14 +156,15 @@ def _clock(found: re.Match[str]) -> time:
 
 def _datetime(cell: str) -> datetime:
     text = cell.strip()
-    # Unguarded, `fromisoformat` takes some Unix times for dates in the seventeenth century.
-    if (text[4:8:3] == "--" and text[10:11] in "T ") or re.fullmatch(r"\d{8}(T.+)?", text):
+    if _ISO.fullmatch(text):
         try:
             return datetime.fromisoformat(text)
         except ValueError:
             pass
     if not (found := _MOMENT.fullmatch(" ".join(text.lower().split()))):
-        raise _is_not("a date with a year, month and day (and a time zone only as an offset)")
+        raise _is_not(
+            "a date with a year, month and day (then any time as 10:30, any zone as an offset)"
+        )
     return datetime.combine(_day(*found.group(1, 2, 3)), _clock(found))
 
 

@@ -6,10 +6,10 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import partial, reduce
+from functools import partial
 from itertools import chain
 from typing import IO, Any, ClassVar, TypeVar
 
@@ -29,6 +29,9 @@ T = TypeVar("T")
 Rows = list[dict[str, Any]]
 
 _ROWS_AT_ONCE = 2**14
+_CELLS_AT_ONCE = 2**23
+# A spreadsheet's limit. Dicts keyed by data pass it, and their table grows as their square.
+_MOST_COLUMNS = 2**14
 # What starts a formula, unless all that follows a minus sign is a number.
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?([eE][-+]?\d+)?\Z)([\t\r]|\s*[-=+@])", re.ASCII)
 
@@ -36,12 +39,22 @@ _FORMULA = re.compile(r"(?!-\d+(\.\d+)?([eE][-+]?\d+)?\Z)([\t\r]|\s*[-=+@])", re
 class _Export(FolderSink):
     holds: ClassVar[rows.Holds]
 
-    def encoded(self, batches: Iterable[Batch], encode: Callable[[Rows], T]) -> Iterator[T]:
+    def encoded(
+        self, batches: Iterable[Batch], encode: Callable[[Rows], T], width: int = 1
+    ) -> Iterator[T]:
         """Apply `encode` to runs of rows. If it cannot take one, name the record."""
+        step = min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // width)
         for keys, values in batches:
-            for start in range(0, len(keys), _ROWS_AT_ONCE):
-                some = slice(start, start + _ROWS_AT_ONCE)
+            for start in range(0, len(keys), step):
+                some = slice(start, start + step)
                 yield self._encode(keys[some], values[some], encode)
+
+    def refuse_wide(self, names: Sized) -> None:
+        if len(names) > _MOST_COLUMNS:
+            raise WriteError(
+                f"to_{self.name} writes at most {_MOST_COLUMNS:,} columns, and each field name of "
+                "a dict value makes one. Emit a record for each field, or use to_jsonl."
+            )
 
     def _encode(self, keys: Sequence[Any], values: Sequence[Any], encode: Callable[[Rows], T]) -> T:
         try:
@@ -80,15 +93,17 @@ class CsvSink(_Export):
     needs_survey = True
 
     def survey(self, batches: Iterable[Batch]) -> list[str]:
-        return list(dict.fromkeys(chain.from_iterable(self.encoded(batches, _csv_names))))
+        return self.settle(self.encoded(batches, _csv_names))
 
-    def settle(self, surveys: Sequence[list[str]]) -> list[str]:
-        return list(dict.fromkeys(chain.from_iterable(surveys)))
+    def settle(self, surveys: Iterable[list[str]]) -> list[str]:
+        names = list(dict.fromkeys(chain.from_iterable(surveys)))
+        self.refuse_wide(names)
+        return names
 
     def dump(self, stream: IO[bytes], batches: Iterable[Batch], schema: Any) -> dict[str, Any]:
         names = schema or ["key", "value"]
         stream.write(_csv_lines(names, [dict(zip(names, names))]))
-        for data in self.encoded(batches, partial(_csv_lines, names)):
+        for data in self.encoded(batches, partial(_csv_lines, names), len(names)):
             stream.write(data)
         return {}
 
@@ -133,13 +148,18 @@ class ParquetSink(_Export):
 
     def settle(self, surveys: Iterable[tables.Kind]) -> tables.Kind:
         # The first kind wins a conflict, so that `dump` can name the first record to differ.
-        return reduce(tables.widen, surveys, None)
+        kinds: tables.Kind = None
+        for survey in surveys:
+            kinds = tables.widen(kinds, survey)
+            self.refuse_wide(kinds or ())
+        return kinds
 
     def dump(self, stream: IO[bytes], batches: Iterable[Batch], schema: Any) -> dict[str, Any]:
-        encode = partial(tables.table, kinds=schema or {"key": str, "value": str}, ragged=False)
+        kinds = schema or {"key": str, "value": str}
+        encode = partial(tables.table, kinds=kinds, ragged=False)
         pq = require("pyarrow.parquet", "tables")
         with pq.ParquetWriter(stream, encode([]).schema, write_page_checksum=True) as writer:
-            for table in self.encoded(batches, encode):
+            for table in self.encoded(batches, encode, len(kinds)):
                 writer.write_table(table)
         return {}
 

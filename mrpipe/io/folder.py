@@ -56,6 +56,9 @@ class FolderSink(Sink, ABC):
 
     def open(self) -> Draft:
         folder = self.folder
+        # fsspec would move and remove whatever else matches it.
+        if isinstance(folder, Remote) and not set("*?[").isdisjoint(folder.path):
+            raise WriteError(f"The URL {folder} would be taken for a glob. Leave out *, ? and [.")
         if folder.exists() and folder.size() is not None:
             raise WriteError(f"{folder} is a file. A result is a folder of parts: name a folder.")
         if folder.exists() and folder.children() and not self.overwrite:

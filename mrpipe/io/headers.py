@@ -15,6 +15,8 @@ from mrpipe.text import show
 
 DELIMITERS = ",;\t|"
 SEARCHED = 1000
+# Each split looks for the header, so long lines must not make it read the whole file.
+_SEARCHED_BYTES = 2**20
 _WITNESSES = 20
 
 # The offsets and the text of a file's first lines.
@@ -56,6 +58,15 @@ def _is_empty(marks: str, line: tuple[int, str]) -> bool:
     return any(all(cell.strip() in ("", '""') for cell in row) for row in cells)
 
 
+def _sample(lines: Iterator[tuple[int, str]]) -> Sample:
+    sample = list(islice(lines, 3))
+    for line in islice(lines, SEARCHED - len(sample)):
+        if line[0] - sample[0][0] > _SEARCHED_BYTES:
+            break
+        sample.append(line)
+    return sample
+
+
 def find_layout(
     lines: Iterator[tuple[int, str]],
     wanted: Sequence[str] | None,
@@ -67,7 +78,7 @@ def find_layout(
     if top and (hint := re.fullmatch(r'sep=([^"\r\n])[\r\n]*', top[0][1])):  # Excel's own
         top, given = [], given or hint[1]
     marks = given or DELIMITERS
-    sample = list(islice(dropwhile(partial(_is_empty, marks), chain(top, lines)), SEARCHED))
+    sample = _sample(dropwhile(partial(_is_empty, marks), chain(top, lines)))
     heads = {mark: row for mark in marks for row in islice(_rows(sample, mark), 1)}
     if not sample:
         return None
@@ -112,9 +123,9 @@ def _search(sample: Sample, marks: Iterable[str], wanted: Sequence[str]) -> dict
     absent = [name for name in wanted if fold(name) not in map(fold, cells)]
     raise BadHeader(
         start,
-        f"no header in the first {SEARCHED:,} lines has {', '.join(map(show, absent))}. The "
-        f"nearest is this row: {show(tuple(cells))}. Check columns=, delimiter= and encoding=, or "
-        "pass header=[names] if the file has none.",
+        f"no header in the first {SEARCHED:,} lines or 1 MiB has {', '.join(map(show, absent))}. "
+        f"The nearest is this row: {show(tuple(cells))}. Check columns=, delimiter= and encoding=, "
+        "or pass header=[names] if the file has none.",
     )
 
 

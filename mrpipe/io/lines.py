@@ -23,6 +23,7 @@ LONGEST = 256 * 2**20
 BLOCK = 64 * 2**10
 
 _ENDING = re.compile(rb"\r\n?|\n")
+_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)\Z", re.IGNORECASE)
 _marking = threading.Lock()
 
 
@@ -59,6 +60,8 @@ def blocks(
     file: File, encoding: str, start: int = 0, stop: int | None = None
 ) -> Iterator[tuple[int, bytes]]:
     """Runs of whole lines, with their offsets. An encoding that cannot be split comes as UTF-8."""
+    if _TAR.search(file.name):  # Its headers and padding are valid UTF-8.
+        raise ReadError(f"{file} is a tar archive, not text. Unpack it, and read the folder.")
     with file.open() as stream:
         # One byte back, the first ending shows where the span's first line starts.
         position = offset = max(start - 1, 0)
@@ -160,7 +163,7 @@ def _split(offset: int, block: bytes, text: str, ends: bool) -> tuple[list[int],
 
 
 @lru_cache(maxsize=64)
-def _milestones(stamp: bytes) -> list[tuple[int, int]]:
+def _milestones(stamp: bytes, member: str | None) -> list[tuple[int, int]]:
     """The offsets in a file whose line numbers this process has counted, in order."""
     return [(0, 1)]
 
@@ -174,7 +177,7 @@ class LineCounter:
         self._offset, self._block, self._used, self._line = 0, b"", 0, 1
 
     def line_at(self, offset: int) -> int:
-        known = _milestones(self._file.stamp)
+        known = _milestones(self._file.stamp, self._file.member)
         if self._blocks is None:
             if is_splittable(self._encoding):
                 self._offset, self._line = known[bisect_left(known, (offset + 1,)) - 1]

@@ -6,15 +6,20 @@ import errno
 import importlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import IO, TypeAlias
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import PurePath
+from typing import IO, Any, TypeAlias
 
 from mrpipe.errors import ReadError
 from mrpipe.io import manifest
 from mrpipe.io.places import PathLike, Place, place
-from mrpipe.text import printable
+from mrpipe.text import printable, show
 
 Paths: TypeAlias = "PathLike | Iterable[PathLike]"
 
@@ -31,7 +36,8 @@ _CLUTTER = re.compile(
 class File:
     """One file, or one member of a zip archive. `size` is what it takes on disk.
 
-    `stamp` is new each time it is found, so nothing learned of it outlives one run.
+    `stamp` is new each time the file or archive is found, so nothing learned of it outlives
+    one run.
     """
 
     name: str
@@ -53,12 +59,28 @@ class File:
         with self.place.open() as stream, ExitStack() as stack:
             if self.codec:
                 stack.enter_context(_decompressing(self))
-                module = importlib.import_module(self.codec)
-                if self.member is None:
-                    stream = stack.enter_context(module.open(stream))
-                else:
-                    stream = stack.enter_context(module.ZipFile(stream).open(self.member))
+                stream = stack.enter_context(self._decompressed(stream, self.codec))
             yield stream
+
+    def _decompressed(self, stream: IO[bytes], codec: str) -> Any:
+        if self.member is not None:
+            archive = copy(_archive(self.place, self.stamp))
+            archive.fp = stream
+            return archive.open(self.member)
+        opened = importlib.import_module(codec).open(stream)
+        if codec != "gzip":
+            # These take a damaged second stream for trailing rubbish, and drop it and all the rest.
+            opened._buffer.raw._trailing_error = ()
+        return opened
+
+
+@lru_cache(maxsize=2)
+def _archive(where: Place, stamp: bytes) -> Any:
+    """A zip archive's directory, with no open file. Parsing it for each member is quadratic."""
+    import zipfile
+
+    with where.open() as stream:
+        return zipfile.ZipFile(stream)
 
 
 @contextmanager
@@ -108,13 +130,21 @@ def reach(places: Sequence[Place]) -> list[str]:
 def _tops(given: Place) -> list[Place]:
     if given.exists():
         return [given]
-    # A glob passes over clutter, unless it asks for it, as `.*` does.
-    asked = _CLUTTER.fullmatch(given.basename)
+    # A glob passes over clutter and what is in it, unless it asks for it, as `.*` does.
+    asked = _clutter_in(given.path)
     return [
         found
         for found in given.matches()
-        if (asked or not _CLUTTER.fullmatch(found.basename)) and manifest.DRAFTS not in found.path
+        if manifest.DRAFTS not in found.path
+        and all(
+            name in asked or any(fnmatchcase(name, pattern) for pattern in asked)
+            for name in _clutter_in(found.path)
+        )
     ]
+
+
+def _clutter_in(path: str) -> list[str]:
+    return [name for name in PurePath(path).parts if name != ".." and _CLUTTER.fullmatch(name)]
 
 
 def _entries(folder: Place) -> list[Place]:
@@ -160,14 +190,20 @@ def _walk(top: Place) -> Iterator[File]:
 def _members(file: File) -> list[File]:
     if file.codec != "zipfile":
         return [file]
-    import zipfile
-
-    with file.place.open() as stream, _decompressing(file):
-        sizes = {
-            entry.filename: entry.compress_size
-            for entry in zipfile.ZipFile(stream).infolist()
-            if not entry.is_dir() and not any(map(_CLUTTER.fullmatch, entry.filename.split("/")))
-        }
-    if len(sizes) == 1:
-        return [replace(file, member=name) for name in sizes]
-    return [File(f"{file.name}/{name}", file.place, sizes[name], name) for name in sorted(sizes)]
+    with _decompressing(file):
+        entries = [
+            entry
+            for entry in _archive(file.place, file.stamp).infolist()
+            if not entry.is_dir() and not _clutter_in(entry.filename)
+        ]
+    for name, count in Counter(entry.filename for entry in entries).items():
+        if count > 1:
+            raise ReadError(
+                f"{file} holds {count} files named {show(name)}. Unpack those you want."
+            )
+    if len(entries) == 1:
+        return [replace(file, member=entries[0].filename)]
+    return [
+        replace(file, name=f"{file.name}/{name}", size=size, member=name)
+        for name, size in sorted((entry.filename, entry.compress_size) for entry in entries)
+    ]

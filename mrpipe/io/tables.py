@@ -8,6 +8,7 @@ A kind is `None` (no value yet), a type, `Zoned`, `Digits`, `[kind]` or `{name: 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -46,6 +47,7 @@ _ARROW_NAMES = {
     timedelta: "duration[us]",
 }
 _MOST_DIGITS = 38
+_MOST_SPARSE_CELLS = 2**25
 
 
 def distinct_names(names: Iterable[str], argument: str) -> tuple[str, ...]:
@@ -66,8 +68,7 @@ def kind_of(values: Sequence[Any]) -> Kind:
     kind = type(first)
     if kind is dict:
         rows = [value for value in values if type(value) is dict]
-        names = dict.fromkeys(chain.from_iterable(rows))
-        return {name: kind_of([row.get(name) for row in rows]) for name in names}
+        return {name: kind_of(column) for name, column in _columns(rows).items()}
     if kind is list:
         return [kind_of([item for value in values if type(value) is list for item in value])]
     if kind is Decimal:
@@ -80,6 +81,23 @@ def kind_of(values: Sequence[Any]) -> Kind:
     if isinstance(first, datetime) and first.tzinfo:
         return Zoned
     return None if first is None else kind
+
+
+def _columns(rows: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
+    """Each field's values, in time that follows the rows' size even if they share no field."""
+    names = dict.fromkeys(chain.from_iterable(rows))
+    if len(rows) * len(names) <= 2 * sum(map(len, rows)):
+        return {name: [row.get(name) for row in rows] for name in names}
+    columns = defaultdict(list)
+    for name, value in chain.from_iterable(map(dict.items, rows)):
+        columns[name].append(value)
+    return columns
+
+
+def _refuse_sparse(rows: Sequence[dict[str, Any] | None], fields: int) -> None:
+    cells = len(rows) * fields
+    if cells > _MOST_SPARSE_CELLS and cells > 100 * sum(map(len, filter(None, rows))):
+        raise ValueError(f"they have {fields:,} field names, and nearly all cells would be null")
 
 
 def widen(a: Kind, b: Kind) -> Kind:
@@ -111,6 +129,8 @@ def _check(values: Sequence[Any], kind: Kind, ragged: bool) -> None:
     elif found is dict:
         if not ragged and any(len(row) < len(kind) for row in present):
             raise ValueError(f"a nested dict lacks some of the fields {show(tuple(kind))}")
+        if ragged:
+            _refuse_sparse(values, len(kind))
         for name, inner in kind.items():
             _check([row.get(name) for row in present], inner, ragged)
     elif any(bool(value.tzinfo) != (kind is Zoned) for value in present):
@@ -144,6 +164,8 @@ def table(rows: Sequence[dict[str, Any]], kinds: dict[str, Kind], ragged: bool =
     pa = require("pyarrow", "tables")
     if not kinds:
         return pa.table({"": pa.nulls(len(rows))}).select([])
+    if ragged:
+        _refuse_sparse(rows, len(kinds))
     columns = {}
     for name, kind in kinds.items():
         values = [row.get(name) for row in rows]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from mrpipe.errors import ParseError, ReadError, UsageError
 from mrpipe.io import lines
 from mrpipe.io.csv import read_csv
+from mrpipe.io.headers import find_layout
 from tests.io.helpers import by_splits, saved, table_rows, values
 
 COLUMNS = {"name": str, "cost": float, "day": date}
@@ -202,3 +203,10 @@ def test_a_batch_that_would_change_a_value_is_an_error(cells, kind):
 def test_a_bad_argument_is_refused(options):
     with pytest.raises(UsageError):
         read_csv(saved("a", "x\n"), **options)
+
+
+def test_the_search_for_a_header_leaves_most_long_lines_unread():
+    row = "1," + "x" * 500_000 + "\n"
+    numbered = iter([(0, "a,b\n"), *((4 + n * len(row), row) for n in range(100))])
+    assert find_layout(numbered, ["b"], None, None).positions == {"b": 1}
+    assert len(list(numbered)) > 90

@@ -140,3 +140,25 @@ def test_formulas_stay_text_and_numbers_stay_numbers():
     assert header == ["key", "'=name"]
     assert rows == [[cell] * 2 for cell in [f"'{text}" for text in formulas] + [*map(str, others)]]
     assert len(values(read_csv("out"))) == len(rows)
+
+
+@pytest.mark.parametrize("export", [to_csv, to_parquet])
+@pytest.mark.parametrize("parts", [1, 4])
+def test_dicts_keyed_by_data_are_refused_past_the_column_limit(export, parts):
+    pairs = [(n, {f"word {n}": 1}) for n in range(2**14)]
+    with pytest.raises(WriteError, match="at most 16,384 columns"):
+        written(export("out"), *(pairs[n::parts] for n in range(parts)))
+    assert not os.path.exists("out")
+
+
+def test_rows_that_share_few_fields_keep_their_values():
+    pairs = [(0, {"a": 1}), (1, {"b": "x"}), (2, {"c": True}), (3, {"a": 0.5}), (4, {"d": None})]
+    blank = dict.fromkeys("abcd")
+    expected = [{"key": key, **blank, **value} for key, value in pairs]
+    assert values(written(to_parquet("out"), pairs)) == expected
+
+
+@pytest.mark.parametrize("url", ["memory://out[1]", "memory://out?", "memory://out*"])
+def test_a_url_that_looks_like_a_glob_is_refused(url):
+    with pytest.raises(WriteError, match="glob"):
+        to_jsonl(url).open()

@@ -56,3 +56,10 @@ def test_naming_a_bad_line_in_every_split_takes_few_passes_over_the_file(monkeyp
     by_splits(read_jsonl("a", split_bytes=2000), lambda _, error: rejected.append(str(error)))
     assert [text.split(",")[1] for text in rejected] == [f" line {n}000" for n in range(1, 51)]
     assert sum(read) < 3 * 100_000
+
+
+@pytest.mark.parametrize("shape", ['{"%d":1}\n', '{"a":{"%d":1}}\n'])
+def test_a_batch_that_would_be_nearly_all_nulls_is_refused(shape):
+    saved("a", "".join(shape % n for n in range(7000)) + (" " * 10**5 + "\n") * 30)
+    with pytest.raises(ReadError, match="7,000 field names"):
+        next(iter(read_jsonl("a").batches()))

@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -209,3 +210,55 @@ def test_local_text_json_and_csv_import_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "mrpipe.io.text" in loaded
     assert not {"fsspec", "pyarrow", "pandas"} & set(loaded)
+
+
+@pytest.mark.parametrize("root", ["", "memory://clutter/"])
+def test_a_glob_enters_a_folder_of_clutter_only_if_it_names_it(root):
+    for folder in "a", "_temporary", "__MACOSX", ".git":
+        with fsspec.open(f"{root}.top/{folder}/x.txt", "wt") as file:
+            file.write(folder)
+    for pattern in "**/*.txt", "*/x.txt", "*/", "**":
+        assert values(read_text(f"{root}.top/{pattern}")) == ["a"]
+    assert values(read_text(f"{root}.top/_temporary/*")) == ["_temporary"]
+    assert values(read_text(f"{root}.top/.*/*.txt")) == [".git"]
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_a_damaged_second_stream_is_not_taken_for_the_end(suffix, codec):
+    first, second = codec.compress(b"one\n"), bytearray(codec.compress(b"two\n"))
+    assert values(read_text(saved(f"a.{suffix}", first + second))) == ["one", "two"]
+    second[1] ^= 255
+    with pytest.raises(ReadError, match="cannot be decompressed"):
+        list(read_text(saved(f"a.{suffix}", first + second)))
+
+
+def test_a_zip_directory_is_not_parsed_for_each_member(monkeypatch):
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        for n in range(100):
+            archive.writestr(f"{n:03}", str(n))
+    parsed, real = [], zipfile.ZipFile
+    monkeypatch.setattr(zipfile, "ZipFile", lambda stream: parsed.append(1) or real(stream))
+    assert values(read_text("a.zip")) == list(map(str, range(100)))
+    assert len(parsed) <= 3
+
+
+def test_a_zip_archive_with_a_name_twice_is_refused():
+    with zipfile.ZipFile("a.zip", "w") as archive, pytest.warns(UserWarning, match="Duplicate"):
+        for text in "12":
+            archive.writestr("x", text)
+    with pytest.raises(ReadError, match="2 files named 'x'"):
+        read_text("a.zip")
+
+
+def test_a_tar_archive_is_not_read_as_lines():
+    with tarfile.open("a.tar.gz", "w:gz") as archive:
+        archive.add(saved("x.txt", "one"))
+    with pytest.raises(ReadError, match="Unpack it"):
+        list(read_text("a.tar.gz"))
+
+
+def test_zip_members_under_dot_and_dot_dot_are_data():
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        for name in "../a", "./b", "./.hidden":
+            archive.writestr(name, name)
+    assert values(read_text("a.zip")) == ["../a", "./b"]
