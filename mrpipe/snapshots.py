@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -64,12 +65,12 @@ def same(a: Any, b: Any) -> bool:
                 return False
             continue
         seen[id(a), id(b)] = a, b
-        if not isinstance(a, list | tuple | dict):
+        caches = _filled_in(a, b)
+        if not isinstance(a, list | tuple | dict | deque):
             with suppress(Exception):
                 if a == b:  # Which may leave a field out.
-                    pending += [(_public(a), _public(b))]
+                    pending += [(_beside_equality(a, caches), _beside_equality(b, caches))]
                     continue
-        caches = _filled_in(a, b)
         left, right = _parts(a, caches), _parts(b, caches)
         if len(left) != len(right):
             return False
@@ -82,14 +83,25 @@ def is_cached(owner: object, name: object) -> bool:
     return isinstance(getattr(type(owner), str(name), None), cached_property)
 
 
-def _public(value: Any) -> list[tuple[str, Any]]:
-    fields = sorted(getattr(value, "__dict__", {}).items())
-    return [(name, x) for name, x in fields if name[0] != "_" and not is_cached(value, name)]
+def fields_of(value: object) -> dict[str, Any]:
+    """The attributes in its `__dict__` and slots, whatever its class says to pickle."""
+    state = object.__getstate__(value)
+    parts = state if isinstance(state, tuple) else (state,)
+    return {name: field for part in parts if part for name, field in part.items()}
+
+
+def _beside_equality(value: Any, caches: set[str]) -> list[tuple[str, Any]]:
+    """Its fields, except caches. A private dict or object is taken for a memo table or a handle."""
+    return [
+        (name, field)
+        for name, field in sorted(fields_of(value).items())
+        if name not in caches and (name[0] != "_" or is_frozen(field) or type(field) in (list, set))
+    ]
 
 
 def _filled_in(before: Any, after: Any) -> set[str]:
     """The fields that look like caches: cached properties, and private ones that were unset."""
-    old, new = getattr(before, "__dict__", {}), getattr(after, "__dict__", {})
+    old, new = fields_of(before), fields_of(after)
     return {
         name
         for name in old.keys() | new.keys()
@@ -111,6 +123,8 @@ def _parts(value: Any, caches: set[str]) -> list[Any]:
 def _plain(part: Any, caches: set[str]) -> Any:
     if isinstance(part, Iterator):
         return list(part)
+    if type(part) is tuple and len(part) == 2 and type(part[1]) is dict:  # State with slots.
+        return [_plain(each, caches) for each in part]
     if type(part) is dict:
         return {name: value for name, value in part.items() if name not in caches} or None
     return part

@@ -5,20 +5,23 @@ from __future__ import annotations
 import inspect
 import io
 import sys
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, MappingView, Sized
 from dataclasses import is_dataclass
 from functools import partial
 from itertools import chain
-from types import GeneratorType, MethodType
+from types import GeneratorType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from mrpipe.engine.parcels import PER_WORKER, Parcel
 from mrpipe.errors import RuleError, SerializationError
 from mrpipe.fold import Fold
 from mrpipe.keys import check_key
-from mrpipe.snapshots import Snapshot, find_within, is_frozen
+from mrpipe.snapshots import Snapshot, fields_of, find_within, is_frozen
 from mrpipe.stages import Map, Pair, Stage, pairs_of
 from mrpipe.text import printable, show, users_function, where_is
+
+_BUFFERS = (io.StringIO, io.BytesIO)  # Iterators, but ones that hold all of their data.
 
 
 class Culprit(NamedTuple):
@@ -155,24 +158,30 @@ def check_unchanged(given: Snapshot | None, by: Culprit) -> None:
 
 
 def lazy_within(value: object) -> object:
-    """An iterator or a view in `value`, or in its containers and dataclasses, or else None."""
+    """An iterator, file or view in `value`, or in its containers and records, or else None."""
     pending, seen = [value], set()
     while pending:
         if is_frozen(item := pending.pop()) or id(item) in seen:
             continue
         seen.add(id(item))
-        if isinstance(item, Iterator | MappingView) and not isinstance(item, io.IOBase):
+        if isinstance(item, Iterator | MappingView) and not isinstance(item, _BUFFERS):
             return item
         if isinstance(item, dict):
             pending += item.values()
-        elif isinstance(item, list | tuple):
+        elif isinstance(item, list | tuple | deque):
             pending += item
-        elif is_dataclass(item) and not isinstance(item, type):
-            pending += getattr(item, "__dict__", {}).values()
+        elif isinstance(item, SimpleNamespace) or is_dataclass(type(item)):
+            pending += fields_of(item).values()
     return None
 
 
 def lazy_result(lazy: object, by: Culprit | str) -> RuleError:
+    if isinstance(lazy, io.IOBase):
+        return RuleError(
+            f"The {by} gave the file {show(getattr(lazy, 'name', lazy))} as a file object, which "
+            "cannot be sent to another process. Pass on its path, or what it holds.",
+            rule="unpicklable",
+        )
     problem = "can be read only once" if isinstance(lazy, Iterator) else "is a view of live data"
     return RuleError(
         f"The {by} gave a {type(lazy).__name__} object, which {problem} and is not plain data to "

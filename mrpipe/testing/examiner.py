@@ -136,6 +136,8 @@ class _Case:
         draws = later.outcome.draws != self.base.outcome.draws
         reruns = (100 if draws else 3) if self.thorough else (8 if draws else 0)
         found = self._differs("nondeterministic", "run again, years later", later)
+        if found:  # The clock is mentioned only if it takes the clock.
+            found = self._compare("nondeterministic", _AGAIN, Trial(seed=1)) or found
         for seed in range(2, 2 + reruns):
             found = found or self._compare("nondeterministic", _AGAIN, Trial(seed=seed))
         yield found and self._blamed_on_streams(found)

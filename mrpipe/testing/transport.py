@@ -24,6 +24,7 @@ import cloudpickle
 from mrpipe.engine.parcels import pickles
 from mrpipe.jobs import Job
 from mrpipe.pickling import Pickler
+from mrpipe.snapshots import fields_of
 
 CACHED = type(lru_cache(abs))
 
@@ -52,13 +53,6 @@ def _is_users_file(name: str, file: str | None) -> bool:
         return name.partition(".")[0] not in sys.stdlib_module_names and "." not in name
     installed = file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file
     return file.endswith(".py") and not installed
-
-
-def fields_of(value: object) -> dict[str, Any]:
-    """The attributes in its `__dict__` and slots, whatever its class says to pickle."""
-    state = object.__getstate__(value)
-    parts = state if isinstance(state, tuple) else (state,)
-    return {name: field for part in parts if part for name, field in part.items()}
 
 
 def has_pickle_hooks(kind: type) -> bool:

@@ -172,8 +172,11 @@ class _Bent(Session):
         return value
 
     def _mapped(self, stage: Stage, records: list[Pair]) -> list[Pair]:
+        # A combiner's input stays put, or one that rounds would pass its own jumps off as noise.
+        moves = self.jitter and not (stage.combines and self.trial.sizes)
+        sent = self._sent if moves else self.disguise
+
         def emit(key: Any, value: Any) -> list[Pair]:
-            sent = self._sent if self.jitter else self.disguise
             pairs = [(k, sent(v)) for k, v in pairs_of(stage.map(key, value))]
             for emitted, _ in pairs:
                 check_key(emitted)

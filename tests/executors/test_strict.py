@@ -1,4 +1,8 @@
+import io
 import threading
+from collections import deque
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 
@@ -75,13 +79,53 @@ def test_one_state_filled_anew_for_each_key_is_caught():
         job(MARKS, executor=Testing())
 
 
-def test_a_change_that_equality_overlooks_is_caught():
-    class Form:
-        def __eq__(self, other):
-            return True
+class Form:
+    def __init__(self):
+        self._balance, self._entries, self._memo, self._total = 5, [], {}, None
 
+    def __eq__(self, other):
+        return True
+
+
+@dataclass(slots=True)
+class Box:
+    content: object = field(compare=False)
+
+
+@pytest.mark.parametrize(
+    ("value", "change"),
+    [
+        (Form(), lambda form: setattr(form, "seen", True)),
+        (Form(), lambda form: setattr(form, "_balance", 4)),
+        (Form(), lambda form: form._entries.append(1)),
+        (Box([]), lambda box: box.content.append(1)),
+        (deque([Form()]), lambda forms: setattr(forms[0], "seen", True)),
+    ],
+)
+def test_a_change_that_equality_overlooks_is_caught(value, change):
     with pytest.raises(RuleError, match="changed its input"):
-        map_values(lambda form: setattr(form, "seen", True))({0: Form()}, executor=Testing())
+        map_values(change)({0: value}, executor=Testing())
+
+
+def test_filling_a_private_cache_is_no_change():
+    def total(form):
+        form._total = form._memo.setdefault("total", form._balance)
+        return form._total
+
+    assert map_values(total)({0: Form()}, executor=Testing()) == {0: 5}
+
+
+@pytest.mark.parametrize("wrap", [Box, lambda x: SimpleNamespace(x=x), lambda x: deque([x])])
+def test_an_iterator_inside_a_record_is_caught(wrap):
+    with pytest.raises(RuleError, match="read only once"):
+        map_values(lambda n: wrap(iter([n])))(MARKS, executor=Testing())
+
+
+def test_a_file_as_a_value_is_refused_and_a_buffer_is_not():
+    with pytest.raises(RuleError, match="as a file object") as caught:
+        map_values(lambda raw: io.TextIOWrapper(io.BytesIO(raw)))({0: b"a"}, executor=Testing())
+    assert caught.value.rule == "unpicklable"
+    assert map_values(io.StringIO)({0: "a"}, executor=Testing())[0].read() == "a"
 
 
 def test_an_open_file_is_refused_though_cloudpickle_would_copy_it():

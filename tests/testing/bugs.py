@@ -211,6 +211,9 @@ BUGS = {
     "a median of medians that few cuts show": Bug(
         "combiner", mapreducer(together, *[lambda _, v: sorted(v)[len(v) // 2]] * 2),
         numbered(5, 5, 5, 5, 5, 5, 9, 1), 3),
+    "a combiner that rounds amounts that end in half a cent": Bug(
+        "combiner", mapreducer(together, *[lambda _, v: round(sum(v), 2)] * 2),
+        numbered(1.005, 2.005, 3.005, 0.125), 2),
     "a fee for each combining": Bug(
         "combiner", mapreducer(together, total, lambda _, v: sum(v) + 0.5), MARKS, 1),
     "a reducer that counts what was combined": Bug(

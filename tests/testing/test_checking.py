@@ -5,6 +5,7 @@ import math
 import operator
 import os
 import pickle
+import random
 import subprocess
 import sys
 import threading
@@ -54,6 +55,11 @@ def test_the_message_names_rule_stage_function_input_answers_and_fix():
     assert "(total, count)" in str(error)
     assert isinstance(error, AssertionError)
     assert pickle.loads(pickle.dumps(error)).answers == error.answers
+
+
+def test_the_clock_is_mentioned_only_if_it_matters():
+    assert "years later" not in str(failure(map_values(lambda _: random.random()), MARKS))
+    assert "years later" in str(failure(map_values(lambda _: time.gmtime().tm_year), MARKS))
 
 
 def test_terminal_escapes_in_the_data_are_spelt_out():
