@@ -12,6 +12,7 @@ from typing import Any
 from mrpipe.jobs import Fanout, Iterate, Pipeline
 from mrpipe.pickling import loads
 from mrpipe.testing.closeness import OUT_OF_RANGE, Gaps, Path, gaps
+from mrpipe.testing.disguises import floats_in
 from mrpipe.testing.trials import Outcome, Step, Trial
 
 Equal = Callable[[Any, Any], object]
@@ -49,6 +50,12 @@ class Answer:
     def has_floats(self) -> bool:
         """Whether any float passed from one function to the next."""
         return self.jittered(0, False).outcome.floats[1] > 0
+
+    def only_picks(self, other: Any) -> bool:
+        """Whether each float in this answer and `other` is one that the first step gave."""
+        given = [x for step in self.outcome.steps[:1] for x in floats_in(loads(step.pairs))]
+        known = {x for x in given if isinstance(x, float)}
+        return all(isinstance(x, float) and x in known for x in floats_in([self.value, other]))
 
     def jittered(self, seed: int, spare_round: bool) -> Answer:
         if (jitter := (seed, spare_round)) not in self._jittered:
@@ -113,7 +120,8 @@ class Judge:
         least, greatest = answer.jittered(0, False).outcome.floats
         if greatest > 1e30 and isinstance(other, OverflowError):
             return {}
-        if greatest / least > 1e100:  # On the way, a product may lose every digit.
+        # On the way, a product may lose every digit.
+        if greatest / least > 1e100 and not answer.only_picks(other):
             return {path: gap for path, gap in found.items() if math.isinf(gap)}
         if greatest > 1e30 or least < 1e-30:
             found = {p: gap for p, gap in found.items() if OUT_OF_RANGE != gap > _SUBNORMAL}

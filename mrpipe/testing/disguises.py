@@ -89,6 +89,17 @@ class Jitter:
         return moved if math.isfinite(moved) else x
 
 
+def floats_in(value: Any) -> list[Any]:
+    """Its floats, complex numbers and arrays of floats.
+
+    >>> floats_in({"a": [1, 2.5]})
+    [2.5]
+    """
+    found: list[Any] = []
+    _with_floats(value, found.append)
+    return found
+
+
 def _is_float(value: Any) -> bool:
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, numpy.ndarray | numpy.floating):

@@ -214,6 +214,8 @@ BUGS = {
     "a combiner that rounds amounts that end in half a cent": Bug(
         "combiner", mapreducer(together, *[lambda _, v: round(sum(v), 2)] * 2),
         numbered(1.005, 2.005, 3.005, 0.125), 2),
+    "a maximum that NaN hides, among floats of every size": Bug(
+        "fold", mapreducer(together, Fold(max, max)), numbered(1e-200, float("nan"), 1e200), 3),
     "a fee for each combining": Bug(
         "combiner", mapreducer(together, total, lambda _, v: sum(v) + 0.5), MARKS, 1),
     "a reducer that counts what was combined": Bug(

@@ -173,6 +173,8 @@ LAWFUL = {
     "float rounding": (FLOAT_SUM, WEIGHTS, {"model": lambda d: {"all": math.fsum(d.values())}}),
     "floats that cancel": (FLOAT_SUM, numbered(0.1, 0.2, -0.3, 1e16, 1.0, -1e16), ANY_ORDER),
     "a long sum that always rounds one way": (FLOAT_SUM, numbered(*[0.1] * 6000)),
+    "a product that underflows on the way": (
+        mapreducer(together, Fold(math.prod, math.prod)), numbered(1e-200, 1e-200, 1e200, 1e100)),
     "floats that overflow": (FLOAT_SUM, numbered(1e308, 1e308, -1e308, -1e308)),
     "a rounding error that becomes a key": (
         FLOAT_SUM | mapper(lambda key, x: [(x, key)]), numbered(0.1, 0.2, 0.3)),
