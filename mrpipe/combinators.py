@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from mrpipe.bound import Bound
 from mrpipe.engine.executor import Executor
@@ -15,6 +15,7 @@ from mrpipe.jobs import (
     Fanout,
     Iterate,
     Job,
+    KeepsKeys,
     Pipeline,
     Records,
     StageJob,
@@ -93,14 +94,14 @@ def mapper(map: Callable[[K, V], Emitted[K2, V2]]) -> Job[K, V, K2, V2]:
     return _map_only(f"mapper({name_of(map)})", map)
 
 
-def map_values(f: Callable[[V], R]) -> Job[K, V, K, R]:
+def map_values(f: Callable[[V], R]) -> KeepsKeys[V, R]:
     """Replace each value with `f(value)`, on the workers.
 
     >>> map_values(len)({"a": "xyz"})
     {'a': 3}
     """
     check_function(f, "argument of map_values", "value")
-    return _map_only(f"map_values({name_of(f)})", Bound(_with_value, f))
+    return cast("KeepsKeys[V, R]", _map_only(f"map_values({name_of(f)})", Bound(_with_value, f)))
 
 
 def filter_items(keep: Callable[[K, V], object]) -> Job[K, V, K, V]:

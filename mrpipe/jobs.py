@@ -130,6 +130,9 @@ class Job(ABC, Generic[K, V, K2, V2]):
     def _describe(self) -> str: ...
 
     @overload
+    def __or__(self, other: KeepsKeys[V2, V3]) -> Job[K, V, K2, V3]: ...
+
+    @overload
     def __or__(self, other: Job[K2, V2, K3, V3]) -> Job[K, V, K3, V3]: ...
 
     @overload
@@ -167,6 +170,10 @@ class Job(ABC, Generic[K, V, K2, V2]):
 
 
 AnyJob = Job[Any, Any, Any, Any]
+
+
+class KeepsKeys(Job[Any, V, Any, V2]):
+    """Tells a type checker that `map_values` passes on whatever type of key it is given."""
 
 
 @dataclass(frozen=True, repr=False)
