@@ -86,7 +86,7 @@ class Jitter:
         die = hash((x, self.seed // 2)) // 7 % 6
         units = die // 3 if self.spare_round and self.seed % 4 < 2 else 1 + die
         moved = x * (1 + (units if self.seed % 2 else -units) * unit)
-        return moved if math.isfinite(moved) else x
+        return moved if math.isfinite(moved) else x * (1 - units * unit)  # The largest float.
 
 
 def floats_in(value: Any) -> list[Any]:

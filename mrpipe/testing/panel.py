@@ -16,7 +16,7 @@ from mrpipe.executors.surroundings import Observer
 from mrpipe.jobs import AnyJob, Cogroup, Fanout, Iterate, Job, Pipeline, StageJob
 from mrpipe.testing.transport import carry
 from mrpipe.testing.witness import AtHome, Witness
-from mrpipe.text import name_of
+from mrpipe.text import name_of, show
 
 _AT_ONCE = 4
 
@@ -40,7 +40,8 @@ class Panel(ExitStack):
                 self.sent, self.at_home = _split(self.job, stays)
                 try:
                     self._pickle = carry(self.sent, self.by_value)
-                except Exception:
+                except Exception as error:
+                    problem = problem or show(error)
                     continue
                 for witness in (self.first, *self.others):
                     witness.start_loading(self._pickle, self.at_home)

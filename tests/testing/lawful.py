@@ -5,6 +5,7 @@ import functools
 import math
 import random
 import sqlite3
+import sys
 import threading
 from collections import Counter
 from dataclasses import dataclass
@@ -175,6 +176,8 @@ LAWFUL = {
     "a long sum that always rounds one way": (FLOAT_SUM, numbered(*[0.1] * 6000)),
     "a product that underflows on the way": (
         mapreducer(together, Fold(math.prod, math.prod)), numbered(1e-200, 1e-200, 1e200, 1e100)),
+    "the largest floats, cancelling": (
+        FLOAT_SUM, numbered(1.0, sys.float_info.max, -sys.float_info.max, 0.0)),
     "floats that overflow": (FLOAT_SUM, numbered(1e308, 1e308, -1e308, -1e308)),
     "a rounding error that becomes a key": (
         FLOAT_SUM | mapper(lambda key, x: [(x, key)]), numbered(0.1, 0.2, 0.3)),
