@@ -10,10 +10,10 @@ import runpy
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import mrpipe
 from mrpipe.engine.executor import Executor, Options
@@ -35,46 +35,46 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit code: 1 if the job fails or breaks a rule, and 130 after Ctrl-C."""
     arguments = _parser().parse_args(argv)
     try:
-        with _results_only() as out:
-            arguments.command(arguments, load_job(arguments.job), _source(arguments), out)
+        with _prints_to_stderr():
+            lines = arguments.command(arguments, load_job(arguments.job), _source(arguments))
+        _print(lines)
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # As after `| head`.
-        return 0
     except Exception as error:
         print(_report(error), file=sys.stderr)
         return 1
     return 0
 
 
-def _run(arguments: argparse.Namespace, job: AnyJob, source: Source[Any, Any], out: TextIO) -> None:
+def _run(arguments: argparse.Namespace, job: AnyJob, source: Source[Any, Any]) -> list[str]:
     if not arguments.into and (arguments.format or arguments.overwrite):
         raise UsageError("--format and --overwrite go with --into FOLDER.")
-    writer = getattr(mrpipe, f"to_{arguments.format or 'pickle'}") if arguments.into else None
-    into = writer(arguments.into, overwrite=arguments.overwrite) if writer else None
+    into = None
+    if arguments.into:
+        format = arguments.format or _READERS.get(Path(arguments.into).suffix.lower(), "pickle")
+        into = getattr(mrpipe, f"to_{format}")(arguments.into, overwrite=arguments.overwrite)
     with _executor(arguments):
         run = job.run(source, skip=arguments.skip, into=into)
-    if into is None:
-        out.writelines(list(_json_lines(run.result.items())))
     if arguments.stats:
         print(run, file=sys.stderr)
     elif run.skipped:
         print(f"mrpipe: skipped {counted(len(run.skipped), 'record')}", file=sys.stderr)
+    return list(_json_lines(run.result.items())) if isinstance(run.result, dict) else []
 
 
-def _trace(arguments: argparse.Namespace, job: AnyJob, source: Any, out: TextIO) -> None:
+def _trace(arguments: argparse.Namespace, job: AnyJob, source: Any) -> list[str]:
     trace = mrpipe.trace(job, _first(source, arguments.first), splits=arguments.splits)
     if arguments.html is None:
-        print(trace, file=out)
-    else:
-        Path(arguments.html).write_text(trace.html(), encoding="utf-8")
+        return [f"{trace}\n"]
+    Path(arguments.html).write_text(trace.html(), encoding="utf-8")
+    return []
 
 
-def _check(arguments: argparse.Namespace, job: AnyJob, source: Any, out: TextIO) -> None:
+def _check(arguments: argparse.Namespace, job: AnyJob, source: Any) -> list[str]:
     from mrpipe.testing import check
 
     check(job, records := _first(source, arguments.first), any_order=arguments.any_order)
-    print(f"No rule is broken on {counted(len(records), 'record')}.", file=out)
+    return [f"No rule is broken on {counted(len(records), 'record')}.\n"]
 
 
 def _first(source: Source[Any, Any], count: int) -> list[tuple[Any, Any]]:
@@ -163,18 +163,25 @@ def _plain(value: Any) -> Any:
 
 
 @contextmanager
-def _results_only() -> Iterator[TextIO]:
-    """The real stdout. What a job prints meanwhile, on any worker, goes to stderr."""
+def _prints_to_stderr() -> Iterator[None]:
+    """What a job prints, on any worker, must not mix with its result."""
     sys.stdout.flush()
     real = os.dup(1)
     os.dup2(2, 1)
     try:
-        with open(real, "w", encoding=sys.stdout.encoding, errors="replace", closefd=False) as out:
-            yield out
+        yield
     finally:
         sys.stdout.flush()
         os.dup2(real, 1)
         os.close(real)
+
+
+def _print(lines: list[str]) -> None:
+    with (
+        suppress(BrokenPipeError),  # As after `| head`.
+        open(1, "w", encoding=sys.stdout.encoding, errors="replace", closefd=False) as out,
+    ):
+        out.writelines(lines)
 
 
 def _report(error: Exception) -> str:
@@ -206,7 +213,7 @@ def _parser() -> argparse.ArgumentParser:
     place.add_argument("--cluster", metavar="ADDRESS", help="run on this Dask scheduler")
     run.add_argument("--into", metavar="FOLDER", help="write the result there, and print nothing")
     formats = ["pickle", "jsonl", "csv", "parquet"]
-    run.add_argument("--format", choices=formats, help="for --into (pickle)")
+    run.add_argument("--format", choices=formats, help="for --into; by its suffix, or pickle")
     run.add_argument("--overwrite", action="store_true", help="replace a result in that folder")
     run.add_argument("--memory", metavar="SIZE", help="spill to disk past this, such as 500MB")
     run.add_argument("--skip", type=int, default=0, metavar="N", help="allow N bad records")

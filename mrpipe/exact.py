@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
@@ -27,7 +28,7 @@ def total(values: list[Any]) -> Total:
     if type(values[0]) is int:
         try:
             whole = sum(values)
-        except OverflowError:
+        except (OverflowError, TypeError):
             return _terms(values)
         if type(whole) is int:
             return whole
@@ -72,13 +73,31 @@ def _terms(values: list[Any]) -> Total:
     kinds = set(map(type, values))
     if kinds == _FLOATS:
         return tuple(values) if len(values) <= _FEW else _residuals(0, values)
-    if kinds and not any(issubclass(kind, int | float) for kind in kinds):
-        return (reduce(operator.add, values),)
+    if any(hasattr(kind, "dtype") for kind in kinds):
+        values = list(map(_countable, values))
     whole = sum(value for value in values if isinstance(value, int))
     floats = [float(value) for value in values if isinstance(value, float)]
     others = [value for value in values if not isinstance(value, int | float)]
     numbers = _residuals(whole, floats) if floats else (whole,)
-    return (*numbers, reduce(operator.add, others)) if others else numbers if floats else whole
+    return (*numbers, _add_all(others)) if others else numbers if floats else whole
+
+
+def _countable(value: Any) -> Any:
+    """NumPy's `+` takes booleans for a logical or, and lets small integers wrap round."""
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    if kind in ("b", "i", "u") and not hasattr(value, "__len__"):
+        return int(value)
+    return value + 0 if kind == "b" else value
+
+
+def _add_all(values: list[Any]) -> Any:
+    if any(type(value) is not Counter for value in values):
+        return reduce(operator.add, values)
+    # Their `+` copies all keys each time, and drops a count that is not above zero just then.
+    tally: Counter[Any] = Counter()
+    for value in values:
+        tally.update(value)
+    return tally
 
 
 def _residuals(whole: int, floats: list[float]) -> tuple[Any, ...]:

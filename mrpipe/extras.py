@@ -11,6 +11,6 @@ def require(module: str, extra: str) -> Any:
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"This needs {error.name}, which comes with mrpipe's {extra!r} extra. "
-            f'In your clone of mrpipe, run: pip install ".[{extra}]"',
+            f'In a clone of mrpipe, run: pip install ".[{extra}]"',
             name=error.name,
         ) from None

@@ -37,8 +37,21 @@ def _concatenate(lists: list[list[V]]) -> list[V]:
     return list(chain.from_iterable(lists))
 
 
+def _nans(values: list[Any]) -> Iterable[bool]:
+    """Which values have no place in an order: NaN, and a tuple or list that holds one."""
+    return (
+        map(_holds_nan, values) if isinstance(values[0], (tuple, list)) else map(ne, values, values)
+    )
+
+
+def _holds_nan(value: object) -> bool:
+    if isinstance(value, (tuple, list)):
+        return any(map(_holds_nan, value))
+    return isinstance(value, float) and value != value
+
+
 def _extreme(pick: Callable[[list[V]], V], values: list[V]) -> V:
-    for nan in compress(values, map(ne, values, values)):
+    for nan in compress(values, _nans(values)):
         return nan
     return pick(values)
 
@@ -62,13 +75,15 @@ def _one_nan(value: object) -> object:
     """A dict tells NaNs apart by identity, which pickling loses. So all NaNs count as one."""
     if isinstance(value, tuple):
         return tuple(map(_one_nan, value))
+    if isinstance(value, frozenset):
+        return frozenset(map(_one_nan, value))
     return math.nan if value != value else value
 
 
 def _largest(n: int, key: Callable[[V], Any] | None, values: list[V]) -> list[V]:
     ranks: list[Any] = values if key is None else [key(value) for value in values]
-    if any(map(ne, ranks, ranks)):
-        ranks = [(1,) if rank != rank else (0, rank) for rank in ranks]
+    if ranks and any(_nans(ranks)):
+        ranks = [(1,) if nan else (0, rank) for rank, nan in zip(ranks, _nans(ranks))]
     return [values[i] for i in heapq.nlargest(n, range(len(values)), key=ranks.__getitem__)]
 
 

@@ -225,10 +225,12 @@ class Fanout(AnyJob):
 
     def _apply(self, session: Session, data: Data, executor: Executor) -> Data:
         shared, results = session.repeatable(data, executor), {}
+        session.fanouts += 1
         for name, step in self.branches:
             output = apply_step(step, session, shared, executor)
             results[name] = to_dict(output)
             session.release(output, shared)
+        session.fanouts -= 1
         session.release(shared, data)
         return results
 
@@ -250,7 +252,10 @@ class Cogroup(AnyJob):
                 f"This cogroup takes a dict of the inputs {show(names)}, and was given "
                 f"{show(list(inputs))}. Call it as job({{name: data, ...}}), with {{}} for no data."
             )
-        sides = [(stage, session.admit(inputs[name])) for name, stage in self.sides]
+        shared = len(set(map(id, inputs.values()))) < len(inputs)
+        sides = [
+            (stage, session.side(inputs[name], executor, shared)) for name, stage in self.sides
+        ]
         return session.stage(sides, executor)
 
     def _describe(self) -> str:
@@ -275,9 +280,8 @@ class Iterate(AnyJob):
             output = apply_step(self.step, session, data, executor)
             after = to_dict(output)
             session.release(output, data)
-            if self.until(before, after):
+            if session.in_caller(self.until, before, after):
                 return after
-            session.ran_in_caller()
             data = before = after
         raise NotConvergedError(
             f"{name_of(self.until)}(before, after) was still false after "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
@@ -21,7 +22,8 @@ def check_key(key: object) -> None:
             return
         problem = (
             "is not equal to its pickled copy, so workers could not group it. Replace NaN with "
-            "None, and give a class __eq__ and __hash__, as @dataclass(frozen=True) does"
+            "None, and give a class __eq__ and __hash__, as @dataclass(frozen=True) does, with no "
+            "hash saved in its state"
         )
     except Exception as error:
         problem = (
@@ -39,7 +41,26 @@ def _is_valid(key: Any) -> bool:
         return ALWAYS_VALID.issuperset(map(type, key)) or all(map(_is_valid, key))
     if kind in _VALID_UNLESS_NAN or kind.__module__ == "numpy":
         return key in {key} and bool(key == key)
-    return loads(dumps_here(key)) in {key}
+    copy = loads(dumps_here(key))
+    return not _carries_hash_of_text(copy, hash(key)) and copy in {key}
+
+
+def _carries_hash_of_text(copy: object, number: int) -> bool:
+    """A hash that was saved with the key, and that another process would work out differently."""
+    slots = getattr(copy, "__slots__", ())
+    state = [*getattr(copy, "__dict__", {}).values(), *(getattr(copy, s, None) for s in slots)]
+    others = tuple(value for value in state if type(value) is not int or value != number)
+    if len(others) == len(state):
+        return False
+    with suppress(TypeError):
+        return any(hash(each) == number and _has_text(each) for each in (*others, others))
+    return False
+
+
+def _has_text(value: object) -> bool:
+    if isinstance(value, (tuple, frozenset)):
+        return any(map(_has_text, value))
+    return isinstance(value, (str, bytes)) and len(value) > 0
 
 
 def _is_namedtuple(kind: Any) -> bool:

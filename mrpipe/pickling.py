@@ -8,6 +8,7 @@ notes which classes were defined in this process, and `loads` leaves those alone
 from __future__ import annotations
 
 import io
+import os
 import pickle
 import sys
 from collections.abc import Callable
@@ -21,12 +22,16 @@ import cloudpickle
 _defined_here: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
 _by_address: WeakValueDictionary[int, type] = WeakValueDictionary()
 
+if hasattr(os, "register_at_fork"):  # In a forked worker, they are copies that grow stale.
+    os.register_at_fork(after_in_child=_defined_here.clear)
+
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: IO[bytes], protocol: int = 5) -> None:
         # cloudpickle's table is a ChainMap, which is slow to ask about every object.
         own, registered = cloudpickle.Pickler.dispatch_table.maps
         self.dispatch_table = {**registered, **own}
+        self.copied: list[type] = []
         super().__init__(file, protocol)
 
     def reducer_override(self, obj: object) -> Any:
@@ -36,9 +41,16 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return build, tuple(obj.co_filename if p == "<dynamic-code>" else p for p in parts)
         if not isinstance(obj, (type, FunctionType)) or _is_ours(obj):
             return NotImplemented
-        if isinstance(obj, type):
-            _defined_here.setdefault(obj, True)
-        return super().reducer_override(obj)
+        recipe = super().reducer_override(obj)
+        if recipe is NotImplemented or not isinstance(obj, type):
+            return recipe
+        _defined_here.setdefault(obj, True)
+        return self.class_recipe(obj, recipe)
+
+    def class_recipe(self, cls: type, recipe: Any) -> Any:
+        """How to pickle a class that cannot be imported, given cloudpickle's way."""
+        self.copied.append(cls)
+        return recipe
 
 
 class _PicklerForHere(Pickler):
@@ -59,7 +71,7 @@ def _class_at(address: int) -> type:
     return _by_address[address]
 
 
-class _Unpickler(pickle.Unpickler):
+class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
         return partial(_fill_copy, found) if name == "_class_setstate" else found
@@ -90,4 +102,4 @@ def dumps_here(obj: object) -> bytes:
 
 def loads(data: bytes) -> Any:
     """The inverse of `dumps`."""
-    return _Unpickler(io.BytesIO(data)).load()
+    return Unpickler(io.BytesIO(data)).load()

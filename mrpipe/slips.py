@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Iterable
+from itertools import groupby
 from types import FunctionType
 from typing import Any
 
@@ -65,7 +66,9 @@ def check_data(data: Any) -> None:
         fix = "For a DataFrame's rows use frame.to_dict('index')."
     elif hasattr(data, "to_pylist"):
         fix = "For an Arrow table's rows use enumerate(table.to_pylist())."
-    elif not isinstance(data, Iterable):
+    elif isinstance(data, groupby):
+        fix = "Its groups go stale when workers read ahead: use ((k, list(g)) for k, g in groups)."
+    elif not isinstance(data, Iterable) and not hasattr(data, "items"):
         fix = "For one record use {key: value}."
     else:
         return

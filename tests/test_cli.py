@@ -32,6 +32,9 @@ by_city = mapreducer(lambda _, row: [(row["city"], 1)], folds.count)
 rich = mapreducer(words, lambda *_: [{"b", "a"}, datetime.date(2020, 1, 2), decimal.Decimal("0.1")])
 opaque = mapreducer(words, lambda *_: object)
 numbers = map_values(int)
+def broken(_):
+    raise BrokenPipeError("the helper died")
+piped = map_values(broken)
 again = mapreducer(lambda word, n: [(word, n)], folds.sum)
 unlawful = mapreducer(words, lambda _, ones: len(ones), lambda _, ones: sum(ones))
 
@@ -124,6 +127,12 @@ def test_a_mistake_gets_a_message_and_no_traceback(mrpipe, tmp_path, arguments, 
 
 def test_a_failure_in_the_job_shows_the_users_line(mrpipe):
     assert 'row["city"]' in mrpipe("run", "jobs.py:by_city", "a.txt", code=1).stderr
+    assert "the helper died" in mrpipe("run", "jobs.py:piped", "a.txt", code=1).stderr
+
+
+def test_the_folders_suffix_picks_the_format(mrpipe, tmp_path):
+    mrpipe("run", "jobs.py:count", "a.txt", "--into", "counts.jsonl")
+    assert (tmp_path / "counts.jsonl" / "part-00000.jsonl").exists()
 
 
 def test_trace_prints_a_table_or_writes_a_page(mrpipe, tmp_path):

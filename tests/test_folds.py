@@ -89,6 +89,15 @@ def test_sum_mean_and_variance_round_once(values):
         (folds.frequencies, ["b", "a", "b"] * 20, {"b": 40, "a": 20}),
         (folds.reduce(operator.add), list("abc" * 20), "abc" * 20),
         (folds.sum, [Counter("ab"), Counter("b")] * 20, Counter(a=20, b=40)),
+        (folds.sum, [Counter(a=n) for n in [1, -1, -1, 2] * 20], Counter(a=20)),
+        (folds.sum, list(np.arange(100) >= 50), 50),
+        (folds.mean, list(np.arange(100) >= 50), 0.5),
+        (folds.sum, list(np.full(40, 200, np.uint8)), 8000),
+        (folds.sum, [np.array([True, False])] * 40, np.array([40, 0])),
+        (folds.sum, [0, timedelta(1), 0] * 20, timedelta(20)),
+        (folds.max, [(1.0, 0), *((nan, i) for i in range(40))], (nan, 0)),
+        (folds.top(2), [(1.0, 0), *((nan, i) for i in range(40))], [(nan, 0), (nan, 1)]),
+        (folds.distinct, [frozenset({nan})] * 40, [frozenset({nan})]),
         (folds.sum, [Decimal("0.1")] * 40, Decimal("4.0")),
         (folds.sum, [1, Fraction(1, 3)] * 20, Fraction(80, 3)),
         (folds.sum, [np.array([1, 2])] * 40, np.array([40, 80])),
@@ -131,3 +140,12 @@ def test_a_stock_fold_survives_plain_pickle(fold):
 def test_a_misused_fold_says_how_to_write_it(slip):
     with pytest.raises(TypeError, match=r"Fold\(|folds\."):
         slip()
+
+
+def test_it_never_shows_when_the_ints_of_a_mixed_sum_are_added(executor):
+    values = [3, np.float32(0.1), 0.7, 2**30, np.float32(1e-3)] * 60
+    job = mapreducer(lambda i, v: [(i % 2, 1), (i % 3, v)], folds.sum)
+    slow_twin = mapreducer(lambda i, v: [(i % 2, 1), (i % 3, v)], folds.sum.of(lambda v: v))
+    assert exactly(job(enumerate(values), executor=executor)) == exactly(
+        slow_twin(enumerate(values))
+    )

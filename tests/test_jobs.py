@@ -6,6 +6,7 @@ import re
 import threading
 from collections import Counter
 from functools import reduce
+from itertools import groupby
 from operator import or_
 from pathlib import Path
 from types import MappingProxyType
@@ -226,6 +227,7 @@ def yielding_reducer(key, values):
         (lambda: count(Path("a.txt")), r"read_text"),
         (lambda: count(["to", "be"]), r"enumerate"),
         (lambda: count(pd.DataFrame({"ab": [1]})), r"to_dict"),
+        (lambda: count(groupby("aab")), r"list\(g\)"),
         (lambda: count(None), r"\{key: value\}"),
         (lambda: pipeline([count, add_one]), r"pipeline\(a, b\)"),
         (lambda: count | 3, r"not callable"),
@@ -247,3 +249,33 @@ def test_a_beginners_slip_raises_type_error_with_the_fix(slip, fix):
 def test_every_public_name_exists():
     assert all(hasattr(mrpipe, name) for name in mrpipe.__all__)
     assert not hasattr(mrpipe, "no_such_name")
+
+
+class Sorted(dict):
+    def __iter__(self):
+        return iter(sorted(self.keys()))
+
+    def items(self):
+        return [(key, self[key]) for key in self]
+
+
+@pytest.mark.parametrize("data", [Sorted(b=2, a=1), pd.Series({"a": 1, "b": 2})], ids=type)
+def test_records_are_what_items_gives(data, executor):
+    assert list(add_one(data, executor=executor).items()) == [("a", 2), ("b", 3)]
+    assert list(pipeline()(data, executor=executor).items()) == [("a", 1), ("b", 2)]
+
+
+def test_a_plain_step_gets_the_kind_of_dict_that_the_one_before_gave():
+    job = count | Counter | (lambda counts: dict(counts.most_common(1)))
+    assert job(TEXT) == {"something": 3}
+
+
+def test_joins_that_share_an_iterator_each_get_all_of_it(executor):
+    join, joined = cogroup(left=same, right=same), {1: {"left": [2], "right": [2]}}
+    sides = {"left": iter([(1, 2)]), "right": {1: 2}}
+    assert fanout(a=join, b=join)(sides, executor=executor) == {"a": joined, "b": joined}
+    assert join(dict.fromkeys(["left", "right"], iter([(1, 2)])), executor=executor) == joined
+
+
+def test_a_copy_of_an_executor_is_that_executor(processes):
+    assert copy.copy(processes) is copy.deepcopy([processes])[0] is processes

@@ -69,16 +69,34 @@ def test_equal_keys_have_one_stable_hash_on_the_fast_path_too(a, b):
         assert stable_hash(a) == stable_hash(b) or a != b
 
 
+class Saved:
+    """Saves its hash, which for text is wrong in any other process."""
+
+    def __init__(self, name):
+        self.name, self.saved = name, hash(name)
+
+    def __eq__(self, other):
+        return self.name == other.name
+
+    def __hash__(self):
+        return self.saved
+
+
+def test_a_key_may_save_a_hash_that_is_the_same_everywhere(executor):
+    assert count(enumerate(map(Saved, [2**70, 5] * 20)), executor=executor)[Saved(2**70)] == 20
+
+
 @pytest.mark.parametrize(
     "key",
     [math.nan, ("x", math.nan), Point(1, math.nan), frozenset({math.nan}), np.float32("nan"),
-     Decimal("NaN"), np.datetime64("NaT"), object(), lambda: 0, [1], ("x", [1]), np.zeros(2)],
+     Decimal("NaN"), np.datetime64("NaT"), object(), lambda: 0, [1], ("x", [1]), np.zeros(2),
+     Saved("text")],
     ids=lambda key: type(key).__name__,
 )  # fmt: skip
 @pytest.mark.parametrize("reduce", [None, folds.count, lambda _, values: values])
 def test_an_invalid_key_is_refused_naming_the_record(key, reduce, executor):
     def emit(name, bad):
-        yield key if bad else name, 1
+        yield (Saved(key.name) if isinstance(key, Saved) else key) if bad else name, 1
 
     job = mapreducer(emit, reduce) if reduce else mapper(emit)
     with pytest.raises(InvalidKeyError) as raised:

@@ -6,13 +6,13 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from mrpipe.engine.classes import Classes
 from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.memory import ROW_BYTES, VALUE_BYTES
 from mrpipe.engine.parcels import PER_WORKER, pickles, unpack
 from mrpipe.engine.rows import Rows
 from mrpipe.engine.stores import Shelf
 from mrpipe.errors import SerializationError
-from mrpipe.pickling import dumps
 from mrpipe.text import show
 
 
@@ -36,15 +36,16 @@ class Depot(NamedTuple):
     """How a run keeps blocks on one executor, and how many bytes of rows a task may hold."""
 
     pickled: bool
-    limit: int | None = None
-    shelf: Shelf | None = None
+    limit: int | None
+    shelf: Shelf | None
+    classes: Classes
 
     def put(self, rows: Rows, room: float) -> Block:
         """A block, which stays with its handle if it fits in `room` bytes."""
         count, orders = len(rows.keys), rows.orders
         if not self.pickled:
             return Block(rows, count, rows.base, orders[0], orders[-1])
-        data = _pickled(rows)
+        data = _pickled(rows, self.classes)
         values = sum(map(len, rows.values)) if rows.grouped else count
         weight = len(data) + count * ROW_BYTES + values * VALUE_BYTES
         content = data if self.shelf is None or len(data) <= room else self.shelf.put(data)
@@ -61,7 +62,7 @@ class Depot(NamedTuple):
         for block in blocks:
             with CollectorPaused():
                 orders, keys, values, grouped = unpack(
-                    next(fetched) if block.shelved else block.content
+                    next(fetched) if block.shelved else block.content, self.classes.loads
                 )
             yield Rows(orders, keys, values, grouped, block.base)
 
@@ -103,10 +104,10 @@ class Ledger:
                 self.depot.shelf.close()
 
 
-def _pickled(rows: Rows) -> bytes:
+def _pickled(rows: Rows, classes: Classes) -> bytes:
     orders = rows.orders if type(rows.orders) is range else array("q", rows.orders)
     try:
-        return dumps((orders, rows.keys, rows.values, rows.grouped))
+        return classes.dumps((orders, rows.keys, rows.values, rows.grouped))
     except MemoryError:
         raise
     except Exception as error:

@@ -1,6 +1,6 @@
 """Keeping the cyclic garbage collector off the engine's lists, which hold no cycles of its making.
 
-It is never off while a mapper or reducer is called, and its settings are left as they were found.
+No thread turns it off around a mapper or reducer, and its settings are left as they were found.
 """
 
 from __future__ import annotations
@@ -27,11 +27,14 @@ class FewFullCollections:
     """For a whole run. Young garbage goes as ever, but groups are not walked again and again."""
 
     def __enter__(self) -> None:
+        self._was_on = gc.isenabled()
         young, middle, old = self._found = gc.get_threshold()
         self._ours = (young, middle, _RARELY) if 0 < old < _RARELY else None
         if self._ours:
             gc.set_threshold(*self._ours)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, raised: object, *_: object) -> None:
+        if raised is KeyboardInterrupt and self._was_on:  # It may have cut a pause's exit short.
+            gc.enable()
         if self._ours == gc.get_threshold():
             gc.set_threshold(*self._found)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import weakref
@@ -31,9 +32,12 @@ def increment(name: str, by: float = 1) -> None:
     """
     if not isinstance(name, str):
         raise UsageError(f"A counter's name is a string, not {show(name)}.")
+    if type(by) is not int and not (hasattr(by, "__float__") and math.isfinite(by)):
+        raise UsageError(f"A counter goes up by a finite number, not by {show(by)}.")
     if (tally := counters.get()) is not None:
         # Fractions add exactly, so the total does not show how tasks were cut.
         amount = by.__index__() if hasattr(by, "__index__") else Fraction(float(by))
+        name = str.__str__(name)  # Not its subclass, which a report could not carry.
         tally[name] = tally.get(name, 0) + amount
 
 

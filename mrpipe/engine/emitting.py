@@ -7,10 +7,11 @@ from itertools import chain
 from types import GeneratorType
 from typing import Any
 
-from mrpipe.engine.failures import Failed, caught, located
+from mrpipe.engine import context
+from mrpipe.engine.failures import Failed, caught
+from mrpipe.engine.parcels import Parcel
 from mrpipe.engine.tasks import Report
 from mrpipe.errors import ReadError, RuleError
-from mrpipe.io.source import Split
 from mrpipe.keys import ALWAYS_VALID, check_key
 from mrpipe.stages import Map, Pair, as_pair, items_of, pairs_of
 
@@ -26,7 +27,7 @@ class Emitter:
         self.report = report
         self.skip = skip
         self.key: Any = None
-        self.split: Split | None = None
+        self.split: Parcel | None = None
         self.stray: Pair | None = None
 
     def pairs(self, records: Iterable[Pair]) -> Iterator[Any]:
@@ -88,10 +89,10 @@ class Emitter:
 
     def reject(self, key: Any, error: BaseException, phase: str = "read") -> None:
         """Leave a record out, or fail with it."""
-        failure = caught(error, phase, key)
+        failure = caught(error, phase, key, split=self.split)
         skippable = isinstance(error, Exception) and not isinstance(error, _NEVER_SKIPPED)
         if not skippable or len(self.report.skipped) >= self.skip:
-            raise Failed(located(failure, self.split))
+            raise Failed(failure)
         self.report.skipped.append(failure)
 
     def unreadable(self, error: BaseException) -> Failed:
@@ -116,21 +117,23 @@ class Emitter:
 
     def _whole(self, records: Iterable[Pair]) -> Iterator[list[Pair]]:
         """For `skip=`: a record's pairs and counts are kept only once it has mapped to its end."""
-        counters = self.report.counters
         try:
             for key, value in records:
-                self.key, before = key, counters.copy()
+                self.key = key
+                counts: context.Counters = {}
+                counting = context.counters.set(counts)
                 try:
                     pairs = list(pairs_of(self.map(key, value)))
                     for emitted, _ in pairs:
                         check_key(emitted)
                 except BaseException as error:
-                    counters.clear()
-                    counters.update(before)
                     self.reject(key, error, "map")
-                else:
-                    self.report.records += 1
-                    yield pairs
+                    continue
+                finally:
+                    context.counters.reset(counting)
+                context.add_counters(self.report.counters, counts)
+                self.report.records += 1
+                yield pairs
         except Exception as error:
             raise self.unreadable(error) from None
 
@@ -140,5 +143,6 @@ class Emitter:
             try:
                 check_key(as_pair(pair)[0])
             except (TypeError, ValueError) as clearer:
-                clearer.__context__, error = None, clearer
-        return Failed(located(caught(error, "map", self.key), self.split))
+                error = clearer
+                error.__context__ = None
+        return Failed(caught(error, "map", self.key, split=self.split))

@@ -10,6 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextvars import ContextVar
 from typing import Any, Self, TypedDict
 
+from mrpipe.engine.context import in_task
 from mrpipe.engine.cuts import Cut, growing
 from mrpipe.engine.memory import parse_size
 from mrpipe.engine.parcels import Parcel
@@ -102,8 +103,14 @@ class Executor(ABC):
         with _counting:
             self._blocks_open -= 1
             outermost = self._blocks_open == 0
-        if outermost:
+        if outermost and not in_task.get():
             self.shutdown()
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A mapper may name the executor in a call of its own. That call runs inline.

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import traceback
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
+from mrpipe.engine.parcels import Parcel
 from mrpipe.errors import TaskError
 from mrpipe.pickling import dumps, loads
 from mrpipe.text import printable, show
@@ -27,17 +29,20 @@ class Failure:
     phase: str
     key: tuple[Any, ...] = ()
     order: int = 0
-    place: str = ""
+    split: Parcel | None = None  # The part of a file that the record is in.
     worker_traceback: str = ""
 
     @property
     def rank(self) -> Rank:
         return PHASES[self.phase], self.order
 
-    def explained(self, stage: str) -> BaseException:
-        """The exception, with notes that say where it came from."""
+    def explained(self, stage: str, locate: bool = True) -> BaseException:
+        """The exception, with notes that say where it came from. To `locate` reads the file."""
         parts = [stage, f"{self.phase} phase", *(f"key {show(key)}" for key in self.key)]
-        where = ", ".join(parts) + (f" ({printable(self.place)})" if self.place else "")
+        where = ", ".join(parts)
+        if locate and self.split is not None and self.key:
+            with suppress(OSError, ValueError):  # The file has changed. This error matters more.
+                where += f" ({printable(self.split.open().locate(*self.key))})"
         for note in (f"mrpipe: in {where}", self.worker_traceback):
             if note and note not in getattr(self.error, "__notes__", ()):
                 add_note(self.error, note)
@@ -48,8 +53,9 @@ class Failure:
         text = "".join(traceback.format_exception(error)).rstrip()
         text = "\n".join(map(printable, text.split("\n")))
         stand_in = TaskError(type(error).__name__, _message(error), text)
-        fields = (self.phase, self.order, self.place, self.worker_traceback or f"Worker's {text}")
-        return _arrive, (_packed(error), stand_in, _packed(self.key), *fields)
+        packed = [_packed(part) for part in (error, error.__cause__, self.key)]
+        fields = (self.order, self.split, self.worker_traceback or f"Worker's {text}")
+        return _arrive, (packed, stand_in, self.phase, *fields)
 
 
 class Failed(BaseException):
@@ -59,23 +65,22 @@ class Failed(BaseException):
         self.failure = failure
 
 
-def caught(error: BaseException, phase: str, *key: Any, order: int = 0) -> Failure:
+def caught(
+    error: BaseException, phase: str, *key: Any, order: int = 0, split: Parcel | None = None
+) -> Failure:
     """The failure for an exception out of user code. An interrupt passes through."""
     if isinstance(error, KeyboardInterrupt | Failed):
         raise error
-    error = without_engine(error)
-    if isinstance(error, StopIteration):
-        # As it is, it would quietly end any loop around the job.
-        cause, error = error, RuntimeError(f"A function raised StopIteration in the {phase} phase.")
-        error.__cause__ = cause
-    return Failure(error, phase, key, order)
+    return Failure(raisable(error), phase, key, order, split)
 
 
-def located(failure: Failure, split: Any) -> Failure:
-    try:
-        return replace(failure, place=split.locate(*failure.key) if failure.key else str(split))
-    except (OSError, ValueError):  # The file has changed. The first error matters more.
-        return failure
+def raisable(error: BaseException) -> BaseException:
+    """`error`, but not StopIteration, which would quietly end any loop around the job."""
+    if not isinstance(without_engine(error), StopIteration):
+        return error
+    loud = RuntimeError("A function raised StopIteration.")
+    loud.__cause__ = error
+    return loud
 
 
 def add_note(error: BaseException, note: str) -> None:
@@ -107,18 +112,20 @@ def _packed(value: object) -> bytes:
         return b""
 
 
-def _unpacked(data: bytes, default: Any) -> Any:
+def _unpacked(data: bytes) -> Any:
     try:
         return loads(data)
     except Exception:
-        return default
+        return None
 
 
-def _arrive(packed: bytes, stand_in: TaskError, key: bytes, phase: str, *rest: Any) -> Failure:
-    error = _unpacked(packed, None)
+def _arrive(packed: list[bytes], stand_in: TaskError, phase: str, *rest: Any) -> Failure:
+    error, cause, key = map(_unpacked, packed)
     if type(error).__name__ != stand_in.type_name or not _says(error, stand_in.message):
         error = stand_in
-    return Failure(error, phase, _unpacked(key, ()), *rest)
+    if cause is not None:
+        BaseException.__setattr__(error, "__cause__", cause)
+    return Failure(error, phase, key or (), *rest)
 
 
 def _says(error: BaseException, message: str) -> bool:

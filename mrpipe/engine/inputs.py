@@ -42,10 +42,13 @@ Data = Mapping[Any, Any] | Source[Any, Any] | Stream
 
 
 def as_data(data: Any) -> Data:
+    # Here and below, `dict` comes first because asking an abstract class is slow.
     if isinstance(data, (dict, Mapping, Source)):
         return data
     check_data(data)
-    return Stream(data, len(data) if isinstance(data, Collection) else None)
+    length = len(data) if isinstance(data, Collection) else None
+    # Such as a pandas Series, which would iterate over its values alone.
+    return Stream(list(data.items()) if hasattr(data, "items") else data, length)
 
 
 def records_of(data: Data) -> Iterable[Pair]:
@@ -60,7 +63,7 @@ def to_dict(data: Data) -> dict[Any, Any]:
     if isinstance(data, Ordered):
         columns = data.between(0, data.count()).batches()
     elif isinstance(data, Mapping):
-        return dict(data)
+        return data.copy() if type(data) is dict else dict(data.items())
     else:
         columns = _columns(_with_valid_keys(records_of(data)), None)
     result: dict[Any, Any] = {}
@@ -90,7 +93,7 @@ class Feed:
             data = Stream(data, data.count())  # From another executor, so through the caller.
         self.data, self.ledger = data, ledger
         self.splits: Sequence[Split] | None = None
-        self.shelved: list[Block] = []
+        self.shelved: list[Block] = []  # Those of the latest piece.
         if isinstance(data, (dict, Mapping)):
             self.total: int | None = len(data)
         elif isinstance(data, Stream):
@@ -179,8 +182,8 @@ class _Reader:
 
     def __init__(self, data: Data) -> None:
         self.error: Exception | None = None
-        self._keys = iter(data) if isinstance(data, Mapping) else None
-        self._items = iter(data.values()) if isinstance(data, Mapping) else self._guarded(data)
+        self._keys = iter(data) if type(data) is dict else None
+        self._items = iter(data.values()) if type(data) is dict else self._guarded(data)
 
     def take(self, count: int, limit: int | None) -> Iterator[Batch]:
         items, keys = islice(self._items, count), self._keys
@@ -202,8 +205,7 @@ def _with_valid_keys(records: Iterable[Pair]) -> Iterator[Pair]:
 
 
 def _batch_limit(ledger: Ledger) -> int | None:
-    depot = ledger.depot
-    return min(depot.limit or _LARGEST_BATCH, _LARGEST_BATCH) if depot.pickled else None
+    return min(ledger.depot.limit or _LARGEST_BATCH, _LARGEST_BATCH)
 
 
 def _columns(records: Iterable[Pair], limit: int | None) -> Iterator[Batch]:

@@ -8,12 +8,12 @@ from itertools import chain, compress, count, islice
 from typing import Any, NamedTuple
 
 from mrpipe import folds
-from mrpipe.engine.blocks import Depot
 from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.cuts import Cut, split_up
 from mrpipe.engine.emitting import Emitter
 from mrpipe.engine.failures import Failed
 from mrpipe.engine.memory import ROW_BYTES, Meter, weigh
+from mrpipe.engine.parcels import Parcel
 from mrpipe.engine.reducing import Reduction
 from mrpipe.engine.routing import Unroutable, stable_hashes
 from mrpipe.engine.rows import Rows, scatter
@@ -69,7 +69,7 @@ class _MapSide:
     def splits(self, piece: Piece) -> Splits:
         emitter, work = self.emitter, self.work
         for part in piece.parts:
-            emitter.split = part
+            emitter.split = Parcel(part) if piece.start is None else None
             try:
                 records = work.watched(part.read(emitter.reject), int(piece.start is not None))
                 if piece.start is None or piece.cut is None:
@@ -162,7 +162,7 @@ class _MapSide:
         """A split's pairs outgrow the limit, and each of its groups must still be combined once."""
         scratch = Scratch()
         try:
-            own, blocks, more = Depot(True, self.meter.limit, scratch), [], True
+            own, blocks, more = scratch.depot(self.meter.limit), [], True
             while groups:
                 blocks.append(own.put(self._raw(groups), room=0))
                 groups.clear()

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import inspect
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import count
 from types import FunctionType, MethodType
 from typing import Any
 
 from mrpipe.errors import SerializationError
-from mrpipe.pickling import dumps, loads
+from mrpipe.pickling import Pickler, dumps, loads
 from mrpipe.text import name_of, show
 
 PER_WORKER = "Build it where it is used, with per_worker(factory)"
@@ -25,6 +26,9 @@ class Parcel:
     `token` names a packed parcel, so that a worker that has it need not be sent it again.
     """
 
+    classes: Sequence[type] = ()  # Those that were packed by value.
+    _first: Parcel | None = None
+
     def __init__(self, value: Any = None, data: bytes | None = None) -> None:
         self._value = value
         self.data = data
@@ -32,23 +36,33 @@ class Parcel:
 
     @classmethod
     def packed(cls, value: Any) -> Parcel:
+        pickler = Pickler(file := io.BytesIO())
         try:
-            return cls(data=dumps(value))
+            pickler.dump(value)
         except Exception as error:
             raise SerializationError(
                 f"{_culprit(value)}, which cannot be pickled for a worker ({error}). {PER_WORKER}."
             ) from None
+        parcel = cls(data=file.getvalue())
+        parcel.classes = pickler.copied
+        return parcel
 
     def open(self) -> Any:
         if self._value is None and self.data is not None:
-            self._value = unpack(self.data)
+            self._value = unpack(self.data, loads)
         return self._value
 
+    def replace(self, earlier: Parcel) -> None:
+        """If the bytes are the same, take its name. Workers keep that while the first one lives."""
+        if self.data == earlier.data:
+            self.token, self._first = earlier.token, earlier._first or earlier
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) if self.data is None else {**vars(self), "_value": None}
+        data = self.data if self._value is None else self.data or dumps(self._value)
+        return {"_value": None, "data": data, "token": self.token}
 
 
-def unpack(data: bytes) -> Any:
+def unpack(data: bytes, loads: Callable[[bytes], Any]) -> Any:
     """`loads`, with the fix for a module that this process lacks."""
     try:
         return loads(data)

@@ -38,15 +38,14 @@ def map_phase(
             partitions = 1 if stage.reduce is None else site.partitions
             cut = executor.cut(feed.total) if stage.combines else None
             for piece, units in feed.whole(cut) if site.inline else feed.pieces(cut, pace):
-                yield Order(parcel, (piece, partitions, skip), _label(piece), next(numbers), units)
+                spent, feed.shelved = feed.shelved, []
+                arguments = piece, partitions, skip
+                yield Order(parcel, arguments, _label(piece), next(numbers), units, spent)
 
     totals = [feed.total for _, _, feed in sides]
     total = None if None in totals else sum(filter(None, totals))
     unit = "bytes" if any(feed.splits is not None for _, _, feed in sides) else "records"
-    maps = site.run(map_task, orders(), announce("map", total, unit), pace, skip)
-    for _, _, feed in sides:
-        site.ledger.release(feed.shelved)
-    return maps
+    return site.run(map_task, orders(), announce("map", total, unit), pace, skip)
 
 
 def placed_blocks(maps: Sequence[Done]) -> Placed:

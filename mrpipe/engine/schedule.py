@@ -50,8 +50,8 @@ def run_tasks(
                     task = next(tasks, None)
                 except Exception as error:  # The caller could not read or pack the input.
                     report = Report(failure=caught(error, "read", order=made))
-                    ended[made], task = Done("", (0, made), 0, report), None
-                    failure = _earliest(ended, skip)
+                    ended[made] = Done("", (PHASES["read"], made), 0, report)
+                    task, failure = None, _earliest(ended, skip)
                 if task is None or (failure is not None and task.floor > failure.rank):
                     more = False
                 else:
@@ -94,10 +94,10 @@ def _report(future: Future[Report], task: Task) -> Report:
 
 def _earliest(ended: dict[int, Done], skip: int) -> Failure | None:
     """Among the tasks that have ended. One skipped record too many counts as a failure."""
-    failures = []
+    failures, skipped = [], 0
     for _, (_, floor, _, report) in sorted(ended.items()):
-        failure = report.skipped[skip] if 0 <= skip < len(report.skipped) else report.failure
-        skip -= len(report.skipped)
+        allowed, skipped = skip - skipped, skipped + len(report.skipped)
+        failure = report.skipped[allowed] if skipped > skip and allowed >= 0 else report.failure
         if failure is not None:
             # Only a reducer's failure knows its place in the whole phase.
             failures.append(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from mrpipe.engine import context
 from mrpipe.engine.collector import FewFullCollections
 from mrpipe.engine.executor import Executor, Inline
-from mrpipe.engine.failures import Failed, add_note, caught, without_engine
+from mrpipe.engine.failures import Failed, add_note, caught, raisable, without_engine
 from mrpipe.engine.inputs import Data, Feed, Stream, as_data, keep, to_dict
 from mrpipe.engine.ordered import Ordered
 from mrpipe.engine.phases import map_phase, placed_blocks, reduce_phase, write_phase
@@ -46,6 +47,8 @@ class Session:
         self.skipped: list[Skipped] = []
         self.stages: list[StageStats] = []
         self.rereadable = True
+        self.fanouts = 0  # How many the current step is inside.
+        self._kept: dict[int, tuple[object, Data]] = {}
         self._draft: Draft | None = None
         self._sites: dict[int, Site] = {}
         self._number = self._epoch = 0
@@ -97,7 +100,8 @@ class Session:
             for done in (*maps, *(reduces or ())):
                 context.add_counters(self.counters, done.report.counters)
                 for each in done.report.skipped:
-                    self.skipped.append(Skipped(each.key[0], each.explained(self._title(stage))))
+                    error = each.explained(self._title(stage), locate=False)
+                    self.skipped.append(Skipped(each.key[0], error))
             seconds = perf_counter() - start
             if self.measures:
                 self.stages.append(stage_stats(stage.name, maps, reduces, output.count(), seconds))
@@ -110,13 +114,8 @@ class Session:
 
     def call(self, step: Callable[[dict[Any, Any]], Any], data: Data) -> Data:
         """Run a plain function from a dict to data, here in the caller."""
-        given = to_dict(data)
-        try:
-            output = step(given)
-        except Exception as error:
-            add_note(error, f"mrpipe: in the step {name_of(step)}, which runs in the caller")
-            raise
-        self.ran_in_caller()
+        # A copy, of its own kind: the step before may have given a Counter for this one to use.
+        output = self.in_caller(step, copy(data) if isinstance(data, dict) else to_dict(data))
         try:
             return self._protected(as_data(output))
         except UsageError:
@@ -125,14 +124,30 @@ class Session:
                 "dict and returns a dict or a source. Apply anything else to the job's result."
             ) from None
 
-    def ran_in_caller(self) -> None:
-        """User code has run here, and may have changed what the stages' functions refer to."""
+    def in_caller(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call user code, which may change what the stages' functions refer to."""
         self._epoch += 1
+        try:
+            return function(*arguments)
+        except Exception as raised:
+            error = raisable(raised)
+        add_note(error, f"mrpipe: in the step {name_of(function)}, which runs in the caller")
+        raise error
 
     def repeatable(self, data: Data, executor: Executor) -> Data:
         """`data`, in a form that several jobs can read."""
         if isinstance(data, Stream) and data.length is None:
             return keep(data, self._site(executor).ledger)
+        return data
+
+    def side(self, given: Any, executor: Executor, shared: bool) -> Data:
+        """One input of a join. An iterator that others may read too is read once, and kept."""
+        if id(given) in self._kept:
+            return self._kept[id(given)][1]
+        data = self.admit(given)
+        if (shared or self.fanouts) and (kept := self.repeatable(data, executor)) is not data:
+            self._kept[id(given)] = given, kept
+            return kept
         return data
 
     def release(self, data: Data, *unless: Data) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from mrpipe.engine.blocks import Depot, Ledger
+from mrpipe.engine.blocks import Block, Depot, Ledger
+from mrpipe.engine.classes import Classes
 from mrpipe.engine.cuts import Pace
 from mrpipe.engine.executor import Executor, Inline
 from mrpipe.engine.failures import PHASES, Failed
@@ -26,6 +27,7 @@ class Order(NamedTuple):
     label: str
     first: int
     units: int
+    spent: Sequence[Block] = ()  # Blocks to free when it has ended.
 
 
 class Abandoned(KeyboardInterrupt):
@@ -43,15 +45,21 @@ class Site:
         self._parcels: dict[int, tuple[object, Parcel, int]] = {}
         shelf = store.open() if store else Spill(executor.ends_tasks).open() if memory else None
         capacity = 0 if store else memory / 4 if memory else float("inf")
-        self.ledger = Ledger(Depot(pickled, task_limit(memory, workers), shelf), capacity)
+        self.ledger = Ledger(
+            Depot(pickled, task_limit(memory, workers), shelf, Classes()), capacity
+        )
 
     def pack(self, functions: object, epoch: int) -> Parcel:
         """Packed once in a run, and again if user code in the caller has changed them."""
-        _, parcel, packed_in = self._parcels.get(id(functions), (None, None, None))
-        if parcel is None or packed_in != epoch:
-            fresh = self.executor.pack(functions)
-            parcel = parcel if parcel is not None and parcel.data == fresh.data else fresh
-            self._parcels[id(functions)] = functions, parcel, epoch
+        _, earlier, packed_in = self._parcels.get(id(functions), (None, None, None))
+        if earlier is not None and packed_in == epoch:
+            return earlier
+        parcel = self.executor.pack(functions)
+        if earlier is not None:
+            parcel.replace(earlier)
+        for cls in parcel.classes:
+            self.ledger.depot.classes.learn(cls)
+        self._parcels[id(functions)] = functions, parcel, epoch
         return parcel
 
     def run(
@@ -65,7 +73,7 @@ class Site:
         """Run one phase. It raises `Failed` with the phase's earliest failure."""
         executor, ledger, phase = self.executor, self.ledger, start.phase
         watch = None if self.listener is None else Watch(self.listener, start)
-        over = False
+        over, spent = False, {}
 
         def give_up(_: int) -> None:
             if over:
@@ -80,6 +88,8 @@ class Site:
             arguments = (ledger.depot, room, self.measures, *order.arguments)
             parcel = Parcel(arguments) if executor.shares_memory else Parcel.packed(arguments)
             floor = PHASES[phase], order.first
+            if order.spent:
+                spent[floor] = order.spent
             return Task(
                 function,
                 order.shared,
@@ -96,6 +106,7 @@ class Site:
             if done is not None:
                 if ledger.depot.shelf is not None:
                     ledger.enter(block for _, block in done.report.blocks)
+                    ledger.release(spent.pop(done.floor, ()))
                 if pace is not None:
                     pace.observe(done.units, done.report.seconds)
             if watch is not None and not self.inline:

@@ -8,6 +8,7 @@ from itertools import repeat
 from typing import Any
 
 from mrpipe.engine.blocks import Block, Depot
+from mrpipe.engine.classes import Classes
 from mrpipe.engine.rows import Rows, interleave, regroup, scatter
 from mrpipe.engine.stores import Shelf, cannot_spill
 
@@ -22,6 +23,9 @@ class Scratch(Shelf):
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(prefix="mrpipe-")  # noqa: SIM115
+
+    def depot(self, limit: int | None) -> Depot:
+        return Depot(True, limit, self, Classes())
 
     def put(self, data: bytes) -> tuple[int, int]:
         try:
@@ -91,18 +95,17 @@ def _portions(
     parts: list[list[Block]] = [[] for _ in range(count)]
     scratch = Scratch()
     try:
-        own = Depot(True, depot.limit, scratch)
-        distinct: set[Any] = set()
+        own = scratch.depot(depot.limit)
+        hashes: set[int] = set()
         for some in fitting(blocks, depot.limit):
             rows = merge(depot.get(some))
-            if len(distinct) < 2 and rows.grouped:
-                distinct.update(rows.keys[:2])
+            if len(hashes) < 2 and rows.grouped:
+                hashes.update(map(hash, rows.keys))
             for place, piece in scatter(rows, divide(rows, blocks, count, depth), count):
                 parts[place].append(own.put(piece, room=0))
         rows = piece = Rows((), (), ())  # Do not hold the last of them while the portions are used.
         for part in filter(None, parts):
-            # One group cannot be divided. Nor can keys with one hash, which the depth stops.
-            if len(distinct) == 1 or depth > 40:
+            if len(hashes) == 1:  # One group cannot be divided, nor can keys with one hash.
                 yield part, own
             else:
                 yield from _portions(part, own, merge, divide, depth + 1)

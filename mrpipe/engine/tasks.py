@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from time import perf_counter
@@ -82,8 +83,12 @@ class Task:
     tick: Tick | None = None
 
     def __call__(self) -> Report:
+        return copy_context().run(self._run)
+
+    def _run(self) -> Report:
         report, start = Report(), perf_counter()
-        counting, inside = context.counters.set(report.counters), context.in_task.set(True)
+        context.counters.set(report.counters)
+        context.in_task.set(True)
         try:
             shared = self.shared.open()
             depot, room, measures, *arguments = self.arguments.open()
@@ -96,9 +101,6 @@ class Task:
             report.failure = caught(error, self.phase, order=self.floor[1])
         except Exception as error:  # Not foreseen, so its traceback is kept whole.
             report.failure = Failure(error, self.phase, order=self.floor[1])
-        finally:
-            context.counters.reset(counting)
-            context.in_task.reset(inside)
         report.seconds = perf_counter() - start
         return report
 

@@ -10,16 +10,73 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from concurrent.futures import Future
-from queue import SimpleQueue
-from typing import Any
+from collections.abc import Collection, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, cast
 
 from mrpipe.engine.executor import Executor
 from mrpipe.engine.tasks import Report
 from mrpipe.errors import WorkerError
 
 _starting = threading.Lock()
+
+SHUT_DOWN = "The executor was shut down while a job was running on it."
+
+
+class Ticket(Future[Report]):
+    """A future whose lock the calling thread never takes.
+
+    Ctrl-C can strike inside `Future`'s methods and leave that lock held, and the thread that comes
+    to set the result would then wait for ever.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bell: SimpleQueue[None] | None = None
+        self._outcome: Report | BaseException | None = None
+        self._unclaimed = [True]
+
+    def claim(self) -> bool:
+        """True for just one of the thread that would run the task and one that would cancel it."""
+        try:
+            return self._unclaimed.pop()
+        except IndexError:
+            return False
+
+    def cancel(self) -> bool:
+        if claimed := self.claim():
+            self._outcome = CancelledError()
+        return claimed
+
+    def finish(self, outcome: Report | BaseException) -> None:
+        self._outcome = outcome
+        if (bell := self.bell) is not None:
+            bell.put(None)
+        if isinstance(outcome, Report):
+            self.set_result(outcome)
+        else:
+            self.set_exception(outcome)
+
+    def done(self) -> bool:
+        return self._outcome is not None
+
+    def result(self, timeout: float | None = None) -> Report:
+        if isinstance(self._outcome, BaseException):
+            raise self._outcome
+        return self._outcome or super().result(timeout)
+
+
+def some_done(futures: Collection[Future[Report]], seconds: float) -> list[Future[Report]]:
+    """Those of the tickets that are done, as soon as any is, or after `seconds`."""
+    bell: SimpleQueue[None] = SimpleQueue()
+    for future in futures:
+        cast(Ticket, future).bell = bell
+    if not any(future.done() for future in futures):
+        with suppress(Empty):
+            bell.get(timeout=seconds)
+    return [future for future in futures if future.done()]
 
 
 class Hand(ABC):
@@ -46,7 +103,7 @@ class Crew:
         self.hands = hands
         self.pid = os.getpid()
         self.closed = False
-        self._queue: SimpleQueue[tuple[Future[Report], Any] | None] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[Ticket, Any] | None] = SimpleQueue()
         self._threads = [
             threading.Thread(target=self._serve, args=(hand,), name="mrpipe-worker", daemon=True)
             for hand in hands
@@ -55,9 +112,8 @@ class Crew:
             thread.start()
 
     def submit(self, item: Any) -> Future[Report]:
-        future: Future[Report] = Future()
-        self._queue.put((future, item))
-        return future
+        self._queue.put((ticket := Ticket(), item))
+        return ticket
 
     def close(self) -> None:
         if self.pid != os.getpid():  # A forked child has none of the threads.
@@ -83,20 +139,16 @@ class Crew:
     def _serve_one(self, hand: Hand) -> bool:
         if (entry := self._queue.get()) is None:
             return False
-        future, item = entry
-        hand.future = future
-        if future.set_running_or_notify_cancel():
+        ticket, item = entry
+        if ticket.claim():
+            hand.future = ticket
+            outcome: Report | BaseException
             try:
-                if self.closed:
-                    raise WorkerError("The executor was shut down while a job was running on it.")
-                report = hand.run(item)
+                outcome = WorkerError(SHUT_DOWN) if self.closed else hand.run(item)
             except BaseException as error:
-                hand.future = None
-                future.set_exception(error)
-            else:
-                hand.future = None
-                future.set_result(report)
-        hand.future = None
+                outcome = error
+            hand.future = None
+            ticket.finish(outcome)
         return True
 
 
@@ -114,6 +166,9 @@ class Crewed(Executor):
                 self._crew = Crew([self._hand() for _ in range(self.workers)])
                 self._finalizer = weakref.finalize(self, self._crew.close)
             return self._crew.submit(item)
+
+    def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
+        return some_done(futures, 0.2)
 
     def shutdown(self) -> None:
         with _starting:

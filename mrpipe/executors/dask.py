@@ -16,6 +16,7 @@ from mrpipe.engine.stores import Store
 from mrpipe.engine.tasks import Report, Task
 from mrpipe.errors import UsageError, WorkerError
 from mrpipe.executors.cluster.held import WorkerMemory
+from mrpipe.executors.crew import SHUT_DOWN
 from mrpipe.executors.surroundings import Observer
 from mrpipe.extras import require
 from mrpipe.io.places import PathLike
@@ -191,7 +192,7 @@ class Dask(Executor):
 
     def _current(self) -> Link:
         if (link := self._link) is None:
-            raise WorkerError("The executor was shut down while a job was running on it.")
+            raise WorkerError(SHUT_DOWN)
         return link
 
     def _linked(self) -> Link:

@@ -6,7 +6,7 @@ import logging
 import pickle
 import threading
 from collections.abc import Collection
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from time import monotonic
@@ -19,7 +19,7 @@ from mrpipe.engine.parcels import Parcel
 from mrpipe.engine.session import log_event
 from mrpipe.engine.tasks import Report, Task
 from mrpipe.errors import WorkerError
-from mrpipe.executors.crew import Crewed, Hand
+from mrpipe.executors.crew import SHUT_DOWN, Crewed, Hand, some_done
 from mrpipe.executors.surroundings import Observer, Surroundings
 from mrpipe.executors.worker import Worker
 from mrpipe.text import counted, printable, show
@@ -69,12 +69,13 @@ class Processes(Crewed):
         return self._enqueue((task, surroundings))
 
     def cancel(self, futures: Collection[Future[Report]]) -> None:
-        started = [future for future in futures if not future.cancel()]
-        running = wait(started, _SECONDS_OF_GRACE).not_done
-        for hand in self._crew.hands if self._crew else ():
-            if isinstance(hand, _Supervisor):
-                hand.abandon(running)
-        wait(running)  # So that none of them writes after the run has cleaned up.
+        running = {future for future in futures if not future.cancel()}
+        grace = monotonic() + _SECONDS_OF_GRACE
+        while running:  # To the end, so that none of them writes after the run has cleaned up.
+            running.difference_update(some_done(running, 0.05))
+            for hand in self._crew.hands if self._crew and monotonic() > grace else ():
+                if isinstance(hand, _Supervisor):
+                    hand.abandon(running)
 
     def _hand(self) -> Hand:
         return _Supervisor(self.retries, self.timeout)
@@ -154,14 +155,15 @@ class _Supervisor(Hand):
         if not self._ready:
             self._receive(worker, _SECONDS_TO_START, "A worker process did not start")
             self._ready = True
-        token, stale = task.shared.token, self._sent - set(self._parcels)
+        self._parcels[token := task.shared.token] = task.shared
+        stale = self._sent - set(self._parcels)
         message = (
             replace(task, shared=Parcel()) if token in self._sent else task,
             token,
             stale,
             None if surroundings is self._surroundings else surroundings,
         )
-        self._parcels[token], self._surroundings = task.shared, surroundings
+        self._surroundings = surroundings
         self._sent = (self._sent - stale) | {token}
         try:
             worker.pipe.send_bytes(pickle.dumps(message, protocol=5))
@@ -192,7 +194,7 @@ class _Supervisor(Hand):
 
     def _check_wanted(self) -> None:
         if self._closing or self.future is self._unwanted:
-            raise WorkerError("The executor was shut down while a job was running on it.")
+            raise WorkerError(SHUT_DOWN)
 
     def _retire(self, patience: float = 0) -> str:
         worker, self._worker = self._worker, None

@@ -48,7 +48,7 @@ class Worker:
         with suppress(OSError):
             if sys.platform == "win32":
                 self.process.kill()
-            elif self.process.returncode is None:
+            elif not self._lifeline.closed:  # After that, its number may be another's.
                 os.killpg(self.process.pid, signal.SIGKILL)
 
     def close(self, patience: float = 0) -> str:

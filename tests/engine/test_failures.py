@@ -22,8 +22,10 @@ from mrpipe import (
     cogroup,
     filter_items,
     folds,
+    iterate,
     map_values,
     mapreducer,
+    pipeline,
     read_text,
 )
 
@@ -116,6 +118,9 @@ def test_a_record_of_a_file_is_named_by_its_line(executor, tmp_path):
     (tmp_path / "n.txt").write_text("1\n" * 500 + "oops\n2\n")
     error = failure_of(map_values(int), read_text(tmp_path / "n.txt"), executor, ValueError)
     assert "n.txt, line 501" in error.__notes__[0]
+    (tmp_path / "n.txt").write_text("first\n" + "1\n" * 500 + "second\n")
+    with pytest.raises(ValueError, match=r"n\.txt, line 502"):
+        map_values(int).run(read_text(tmp_path / "n.txt"), executor=executor, skip=1)
 
 
 def innermost(n):
@@ -157,7 +162,13 @@ def stopping_generator(key, value):
 def test_stop_iteration_is_an_error_and_never_a_shorter_result(job, executor):
     error = failure_of(job, {"the key": 1, "other": 2}, executor, RuntimeError)
     assert "'the key'" in error.__notes__[0]
-    assert "StopIteration" in printed(error)
+    assert isinstance(error.__cause__, StopIteration)
+
+
+@pytest.mark.parametrize("job", [pipeline(stop), iterate(dict, 1, until=stop)], ids=repr)
+def test_stop_iteration_in_the_caller_does_not_end_a_loop_around_the_job(job):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(map(job, [DATA, DATA]))
 
 
 class NeedsTwo(Exception):

@@ -1,5 +1,6 @@
 """`job.run`: counters, skipped records and statistics. And `per_worker`."""
 
+import enum
 import gc
 import logging
 import math
@@ -172,3 +173,26 @@ def test_the_collector_is_left_as_it_was_found(switch, executor):
         assert (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()) == before
     finally:
         gc.enable()
+
+
+def test_a_counter_takes_any_string_and_only_a_finite_number(executor):
+    Names = enum.StrEnum("Names", ["seen"])
+    run = map_values(lambda n: increment(Names.seen, n)).run({1: 2}, executor=executor)
+    assert exactly(run.counters) == exactly({"seen": 2})
+    for amount in ("3", math.nan):
+        with pytest.raises(TypeError, match="finite number"):
+            increment("seen", amount)
+
+
+def test_a_class_that_travels_by_value_is_not_copied_into_each_block(processes):
+    table = "x" * 100_000
+
+    class Entry:
+        def look_up(self):
+            return len(table)
+
+    job = mapreducer(lambda n, given: [(n, given), (n, Entry())], lambda _, entries: entries)
+    job |= map_values(lambda entries: [(type(entry), entry.look_up()) for entry in entries])
+    run = job.run({n: Entry() for n in range(200)}, executor=processes)
+    assert run.result == dict.fromkeys(range(200), [(Entry, 100_000)] * 2)
+    assert sum(stage.bytes for stage in run.stages) < len(table)

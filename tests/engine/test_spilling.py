@@ -161,3 +161,12 @@ def test_a_spilled_block_that_is_gone_is_never_read_as_empty(temporary):
 def test_a_budget_that_is_no_size_is_refused(size):
     with pytest.raises(ValueError, match="200MB"):
         parse_size(size)
+
+
+def test_spilled_input_is_freed_as_its_tasks_end(temporary):
+    def measure(_, text):
+        yield "files", len(list(temporary.glob("mrpipe*/*")))
+
+    records = ((n, f"{n:100000}") for n in range(1500))
+    with Threaded(1, memory="1MB"):
+        assert 0 < mapreducer(measure, folds.max)(records)["files"] < 200

@@ -365,3 +365,74 @@ def test_workers_outlive_the_thread_that_started_them():
 def test_a_senseless_setting_is_refused(options):
     with pytest.raises(ValueError, match="not"):
         Processes(**options)
+
+
+def test_a_stage_that_runs_again_sees_what_a_step_changed_meanwhile(processes, monkeypatch):
+    def change(data):
+        monkeypatch.setenv("MOOD", os.environ["MOOD"] + "!")
+        return data
+
+    monkeypatch.setenv("MOOD", "fine")
+    note = map_values(lambda seen: [*seen, os.environ["MOOD"]])
+    result = iterate(note | change, 3)({1: []}, executor=processes)
+    assert result == {1: ["fine", "fine!", "fine!!"]}
+
+
+def test_a_block_inside_a_mapper_does_not_shut_its_executor_down():
+    def inner(n):
+        with executor:
+            return map_values(abs)({0: n})[0]
+
+    executor = Threaded(2)
+    assert map_values(inner)(DATA, executor=executor) == DATA
+    executor.shutdown()
+
+
+def test_what_a_dead_worker_started_dies_with_it(tmp_path):
+    def start_and_die(_):
+        child = psutil.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
+        (tmp_path / "pid").write_text(str(child.pid))
+        os._exit(1)
+
+    with Processes(1, retries=0), pytest.raises(WorkerError):
+        map_values(start_and_die)({1: 1})
+    assert eventually(lambda: is_gone(int((tmp_path / "pid").read_text())))
+
+
+def test_a_forked_pool_runs_no_stale_class(tmp_path):
+    script = """
+        import concurrent.futures, multiprocessing
+        from mrpipe import Pool, map_values
+
+        class Price:
+            def total(self):
+                return RATE
+
+        pool = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+        for RATE in (1, 2):
+            print(map_values(lambda _: Price().total())({0: 0}, executor=Pool(pool))[0])
+    """
+    assert run_script(script, tmp_path).stdout == "1\n2\n"
+
+
+@pytest.mark.parametrize("executor", ["Sequential()", "Threaded(2)", "Processes(2)"])
+def test_ctrl_c_at_any_moment_leaves_the_caller_able_to_go_on(executor, tmp_path):
+    script = f"""
+        import gc, random, signal
+        from mrpipe import *
+
+        job = mapreducer(lambda n, _: [(n % 3, n)], lambda _, values: sum(values))
+        data = dict.fromkeys(range(9))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with {executor}:
+            job(data)
+            for _ in range(300):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 2e-3))
+                    while True:
+                        job(data)
+                except KeyboardInterrupt:
+                    assert gc.isenabled()
+            print(job(data))
+    """
+    assert run_script(script, tmp_path).stdout == "{0: 9, 1: 12, 2: 15}\n"
