@@ -12,12 +12,15 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from types import CodeType, FunctionType
 from typing import IO, Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
+
+CACHED: Any = type(lru_cache(abs))
+_CODE = (type, FunctionType, CodeType, CACHED, cached_property)
 
 _defined_here: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
 _by_address: WeakValueDictionary[int, type] = WeakValueDictionary()
@@ -34,11 +37,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.copied: list[type] = []
         super().__init__(file, protocol)
 
-    def reducer_override(self, obj: object) -> Any:
+    def reducer_override(self, obj: Any) -> Any:
+        if not isinstance(obj, _CODE):
+            return NotImplemented
         if isinstance(obj, CodeType):
             # cloudpickle drops the file's name, and a worker's traceback needs it.
             build, parts = self.dispatch_table[CodeType](obj)
             return build, tuple(obj.co_filename if p == "<dynamic-code>" else p for p in parts)
+        if isinstance(obj, CACHED) and not _is_importable(obj):
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
+        if type(obj) is cached_property:  # It holds a lock on Python 3.11.
+            return cached_property, (obj.func,), {"attrname": obj.attrname}
         if not isinstance(obj, (type, FunctionType)) or _is_ours(obj):
             return NotImplemented
         recipe = super().reducer_override(obj)
@@ -65,6 +74,21 @@ def _is_ours(obj: type | FunctionType) -> bool:
     """Every task names several of these, and cloudpickle is slow to find them importable."""
     ours = (name := str(obj.__module__)).startswith("mrpipe.")
     return ours and getattr(sys.modules.get(name), obj.__name__, None) is obj
+
+
+def _is_importable(function: Any) -> bool:
+    module = function.__module__
+    if module == "__main__" or module in cloudpickle.list_registry_pickle_by_value():
+        return False
+    found = sys.modules.get(module)
+    for name in getattr(function, "__qualname__", "").split("."):
+        found = getattr(found, name, None)
+    return found is function
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    """A function under `lru_cache`, which pickle knows only by name. Its cache starts empty."""
+    return lru_cache(**parameters)(function)
 
 
 def _class_at(address: int) -> type:

@@ -20,9 +20,10 @@ from typing import Any
 from mrpipe.engine.context import PerWorker
 from mrpipe.fold import Fold
 from mrpipe.jobs import Job
+from mrpipe.pickling import CACHED
 from mrpipe.snapshots import fields_of, is_frozen
 from mrpipe.stages import Stage
-from mrpipe.testing.transport import CACHED, is_users
+from mrpipe.testing.transport import is_users
 
 _LARGEST = 5000  # A container with more items is a table to read, and too slow to put back.
 _MOST_OBJECTS = 20_000

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
-from functools import cache, lru_cache
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -25,8 +25,6 @@ from mrpipe.engine.parcels import pickles
 from mrpipe.jobs import Job
 from mrpipe.pickling import Pickler
 from mrpipe.snapshots import fields_of
-
-CACHED = type(lru_cache(abs))
 
 _LIBRARIES = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -83,8 +81,6 @@ class _Carrier(Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is object:
             return _sentinel, ((os.getpid(), id(obj)), None if self.by_value else _home_of(obj))
-        if self.by_value and isinstance(obj, CACHED) and _goes_by_value(obj):
-            return _cached, (obj.__wrapped__, obj.cache_parameters())
         if isinstance(obj, Job):  # Which would hand its functions to another pickler.
             return object.__new__, (type(obj),), {**vars(obj), "executor": None}
         if isinstance(obj, type | Enum | BaseException) or not has_pickle_hooks(type(obj)):
@@ -98,16 +94,6 @@ class _Carrier(Pickler):
         build, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
         kept = {name: field for name, field in fields.items() if pickles(field)}
         return build, arguments, (state, kept), items, pairs, _fill
-
-
-def _goes_by_value(function: Any) -> bool:
-    return function.__module__ in cloudpickle.list_registry_pickle_by_value()
-
-
-def _cached(function: Any, parameters: dict[str, Any]) -> Any:
-    cached: Any = lru_cache(**parameters)(function)
-    cached.__reduce__ = lambda: (_cached, (function, parameters))  # Its name leads nowhere here.
-    return cached
 
 
 def _fill(obj: Any, both: tuple[Any, dict[str, Any]]) -> None:

@@ -436,3 +436,23 @@ def test_ctrl_c_at_any_moment_leaves_the_caller_able_to_go_on(executor, tmp_path
             print(job(data))
     """
     assert run_script(script, tmp_path).stdout == "{0: 9, 1: 12, 2: 15}\n"
+
+
+def test_a_scripts_caches_travel(tmp_path):
+    script = """
+        import functools
+        from mrpipe import Processes, map_values
+
+        @functools.lru_cache(maxsize=99)
+        def fib(n):
+            return n if n < 2 else fib(n - 1) + fib(n - 2)
+
+        class Term:
+            @functools.cached_property
+            def value(self):
+                return fib(80), fib.cache_info().maxsize
+
+        with Processes(1):
+            print(map_values(lambda term: term.value)({0: Term()}))
+    """
+    assert run_script(script, tmp_path).stdout == "{0: (23416728348467685, 99)}\n"

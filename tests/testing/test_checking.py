@@ -133,8 +133,8 @@ def test_a_mapper_that_holds_an_open_file_is_caught():
         assert "holds the open file" in str(failure(mapper(bugs.holding(file)), MARKS))
 
 
-def test_a_local_function_under_lru_cache_cannot_be_sent():
-    assert failure(map_values(functools.cache(lambda n: n)), MARKS).rule == "unpicklable"
+def test_a_local_function_under_lru_cache_is_a_pure_cache():
+    assert check(map_values(functools.cache(lambda n: n)), MARKS) is None
 
 
 def test_a_slow_start_is_not_paid_for_in_every_trial(tmp_path):
