@@ -1,7 +1,9 @@
 """The promises: every executor returns the reference loop's dict, bit for bit, and jobs compose."""
 
+import operator
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 from random import Random
 
 import numpy as np
@@ -51,7 +53,7 @@ def as_float(n):
 
 
 def add(_, values):
-    return sum(values)
+    return reduce(operator.add, values)  # From Python 3.12, sum() makes up for rounding.
 
 
 def float_job(keys):
