@@ -85,6 +85,7 @@ inputs = st.dictionaries(keys, numbers, max_size=12) | st.builds(
 class Case(NamedTuple):
     job: Any
     model: Any
+    stages: int = 1
 
     def __repr__(self):
         return repr(self.job)
@@ -195,7 +196,7 @@ def mapreducers(draw):
         pairs = [p for out in outputs for p in (out.items() if isinstance(out, dict) else out)]
         return reference(map, lambda _, values: plain(values), pairs)
 
-    return Case(mapper(first) | job, streamed)
+    return Case(mapper(first) | job, streamed, 2)
 
 
 SIMPLE_CASES = [
@@ -210,11 +211,12 @@ def chained(cases):
     return Case(
         pipeline(*(case.job for case in cases)),
         lambda data: reduce(lambda state, case: case.model(state), cases, dict(data)),
+        sum(case.stages for case in cases),
     )
 
 
 def looped(case, times):
-    return Case(iterate(case.job, times), chained([case] * times).model)
+    return Case(iterate(case.job, times), chained([case] * times).model, case.stages * times)
 
 
 def looped_until(case):
@@ -231,7 +233,8 @@ def looped_until(case):
             before = after
         return after
 
-    return Case(iterate(fanout(now=pipeline(), next=case.job) | counted, 3, until=done), model)
+    step = fanout(now=pipeline(), next=case.job) | counted
+    return Case(iterate(step, 3, until=done), model, case.stages * 3)
 
 
 def joined(left, right, f, g):
@@ -242,7 +245,7 @@ def joined(left, right, f, g):
         return {k: digest({name: side.get(k, []) for name, side in groups.items()}) for k in keys}
 
     job = fanout(left=left.job, right=right.job) | cogroup(left=f, right=g) | map_values(digest)
-    return Case(job, model)
+    return Case(job, model, left.stages + right.stages + 2)
 
 
 cases = st.recursive(
@@ -254,7 +257,7 @@ cases = st.recursive(
         | st.builds(joined, inner, inner, mappers(), mappers())
     ),
     max_leaves=4,
-)
+).filter(lambda case: case.stages <= 9)  # Loops in loops would take minutes on a cluster.
 
 
 def assert_agrees(case, data, executor):

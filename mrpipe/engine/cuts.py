@@ -47,18 +47,21 @@ def whole_splits(start: int, size: int, cut: Cut | None) -> int:
 class Pace:
     """Sizes the tasks of one phase.
 
-    Tasks shrink towards the end, so that workers finish together. They also stay near `seconds`
-    long, going by the last task that ended, so that progress moves and a retry costs little.
+    Tasks shrink towards the end, so that workers finish together. Going by the last task that
+    ended, they also take `seconds` at most, so that progress moves and a retry costs little, and a
+    fiftieth of that at least, so that they are worth sending.
     """
 
     def __init__(self, workers: int, seconds: float | None) -> None:
         self._workers = workers
         self._seconds = seconds
         self._most: float = 1 if seconds else float("inf")
+        self._least: float = 0
 
     def observe(self, units: int, seconds: float) -> None:
         if self._seconds and units:
             self._most = units * self._seconds / max(seconds, 1e-6)
+            self._least = self._most / 50
 
     def largest(self, total: int) -> int:
         return -(-total // (3 * self._workers))
@@ -67,5 +70,8 @@ class Pace:
         if total is None:
             share = min(position / (8 * self._workers), _LONGEST_LAZY_TASK)
         else:
-            share = min(total / 2, max(total - position, total / 32)) / (2 * self._workers)
+            tapered = max(total - position, total / 32) / (2 * self._workers)
+            share = max(
+                min(tapered, total / (4 * self._workers)), min(self._least, self.largest(total))
+            )
         return max(1, int(min(share, self._most)))

@@ -66,7 +66,8 @@ def reduce_phase(
         placed = _rerouted(site, [block for _, block in placed], total, announce)
     buckets, partitions = site.partitions, _by_place(placed)
     # A few rows are not worth a task for each partition that they fall in.
-    if len(partitions) > (most := max(site.executor.workers, total // 4)):
+    workers = site.executor.workers
+    if len(partitions) > (most := max(workers, min(total // 4, 3 * workers), total // 64)):
         partitions = _by_place(
             [(i % most, block) for i, (_, own) in enumerate(partitions) for block in own]
         )
