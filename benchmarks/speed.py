@@ -152,7 +152,7 @@ def verdicts(times):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--no-peers", action="store_true", help="only mrpipe and the plain loop")
     parser.add_argument("--chart", default="docs/images/speed.png")
     arguments = parser.parse_args()

@@ -89,7 +89,7 @@ def test_a_key_may_save_a_hash_that_is_the_same_everywhere(executor):
 @pytest.mark.parametrize(
     "key",
     [math.nan, ("x", math.nan), Point(1, math.nan), frozenset({math.nan}), np.float32("nan"),
-     Decimal("NaN"), np.datetime64("NaT"), object(), lambda: 0, [1], ("x", [1]), np.zeros(2),
+     Decimal("NaN"), np.datetime64("NaT", "s"), object(), lambda: 0, [1], ("x", [1]), np.zeros(2),
      Saved("text")],
     ids=lambda key: type(key).__name__,
 )  # fmt: skip

@@ -90,7 +90,7 @@ class Sshd:
         found, since = [], self.process.create_time()
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                new = process.create_time() >= since and "python" in process.name().lower()
+                new = process.create_time() >= since and "python" in process.exe().lower()
                 if new and process.environ().get("TMPDIR") == str(self.scratch):
                     found.append(process)
         return found
