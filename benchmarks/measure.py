@@ -26,7 +26,7 @@ def race(contenders, verify, runs):
 
 
 def _seconds(call):
-    """A quick call is repeated for a tenth of a second."""
+    """A quick call is repeated for a tenth of a second, and the mean is taken."""
     gc.collect()
     start, results = time.perf_counter(), []
     while (elapsed := time.perf_counter() - start) < 0.1:

@@ -24,6 +24,7 @@ from mrpipe import Dask, Processes, Sequential, Threaded
 LOOP, BAG, SPARK = "plain loop", "dask.bag", "PySpark"
 SEQUENTIAL, THREADED, PROCESSES = "Sequential", "Threaded(2)", "Processes(2)"
 FIVE = [name for name in WORKLOADS if name != "tiny"]
+PARTS = [*WORKLOADS, "grid events", "cluster"]
 SHUFFLES = ["index", "median", "PageRank"]
 
 # A contender's time on a workload, over a rival's, or in seconds, must be at most the bound.
@@ -56,16 +57,17 @@ def checker(expected):
     return verify
 
 
-def on_one_machine(folder, runs, with_peers):
+def on_one_machine(names, folder, runs, with_peers):
     with ExitStack() as stack:
         executors = {
             SEQUENTIAL: Sequential(progress=False),
             THREADED: stack.enter_context(Threaded(2, progress=False)),
             PROCESSES: stack.enter_context(Processes(2, progress=False)),
         }
-        rivals = {BAG: peers.dask_bag, SPARK: peers.pyspark} if with_peers else {}
+        rivals = {BAG: peers.dask_bag, SPARK: peers.pyspark} if with_peers and names else {}
         rivals = {name: stack.enter_context(start()) for name, start in rivals.items()}
-        for name, workload in WORKLOADS.items():
+        for name in names:
+            workload = WORKLOADS[name]
             data = workload.make(folder, 1)
             contenders = {
                 LOOP: partial(workload.plain_loop, data),
@@ -152,6 +154,7 @@ def verdicts(times):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help=f"some of {PARTS}; by default, all")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--no-peers", action="store_true", help="only mrpipe and the plain loop")
     parser.add_argument("--chart", default="docs/images/speed.png")
@@ -161,20 +164,23 @@ def main():
     versions = [f"{name} {version(name)}" for name in packages]
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}", *versions, sep=", ")
 
+    asked = arguments.only or PARTS
+    chosen = [name for name in WORKLOADS if name in asked]
     times = {}
     with tempfile.TemporaryDirectory() as folder:
-        parts = [cold_starts(runs), on_one_machine(folder, runs, with_peers)]
-        parts += [grid_events(folder, 3 * runs), on_a_cluster(folder, runs)] if with_peers else []
+        parts = [cold_starts(runs), on_one_machine(chosen, folder, runs, with_peers)]
+        parts += [grid_events(folder, 3 * runs)] if with_peers and "grid events" in asked else []
+        parts += [on_a_cluster(folder, runs)] if with_peers and "cluster" in asked else []
         for part in parts:
             for workload, row in part:
                 times[workload] = row
                 print(f"{workload}:", ", ".join(f"{k} {duration(s)}" for k, s in row.items()))
     print()
-    names = list(times["tiny"])
-    cells = ([name, *(duration(times[name][each]) for each in names)] for name in WORKLOADS)
+    names = list(times[chosen[0]]) if chosen else []
+    cells = ([name, *(duration(times[name][each]) for each in names)] for name in chosen)
     print_table(["Workload", *names], *cells)
     print_table(["Executor", "Workload", "Target", "Measured", "Met"], *verdicts(times))
-    if with_peers:
+    if with_peers and times.keys() >= set(FIVE):
         shown = [SEQUENTIAL, PROCESSES, BAG, SPARK]
         ratios = {w: {each: times[w][each] / times[w][LOOP] for each in shown} for w in FIVE}
         draw(ratios, arguments.chart)

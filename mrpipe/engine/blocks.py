@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from mrpipe.engine.classes import Classes
@@ -32,6 +33,13 @@ class Block(NamedTuple):
         return not isinstance(self.content, (Rows, bytes))
 
 
+def row_count(blocks: Iterable[Block]) -> int:
+    return sum(map(_rows_of, blocks))
+
+
+_rows_of = attrgetter("rows")
+
+
 class Depot(NamedTuple):
     """How a run keeps blocks on one executor, and how many bytes of rows a task may hold."""
 
@@ -52,11 +60,9 @@ class Depot(NamedTuple):
         return Block(content, count, rows.base, orders[0], orders[-1], len(data), weight)
 
     def get(self, blocks: Sequence[Block]) -> Iterator[Rows]:
-        if not self.pickled:
-            for block in blocks:
-                rows = block.content
-                yield rows if rows.base == block.base else rows._replace(base=block.base)
-            return
+        return self._unpickled(blocks) if self.pickled else map(_live, blocks)
+
+    def _unpickled(self, blocks: Sequence[Block]) -> Iterator[Rows]:
         names = [block.content for block in blocks if block.shelved]
         fetched = iter(self.shelf.get(names) if self.shelf and names else ())
         for block in blocks:
@@ -102,6 +108,11 @@ class Ledger:
                     self.depot.shelf.delete(list(self._names))
             finally:
                 self.depot.shelf.close()
+
+
+def _live(block: Block) -> Rows:
+    rows: Rows = block.content
+    return rows if rows.base == block.base else rows._replace(base=block.base)
 
 
 def _pickled(rows: Rows, classes: Classes) -> bytes:

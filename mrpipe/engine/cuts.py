@@ -20,9 +20,9 @@ def growing(position: int) -> int:
     The total plays no part, so a generator is cut as a dict of the same records is.
 
     >>> growing(0), growing(100), growing(10**9)
-    (1, 5, 65536)
+    (1, 3, 65536)
     """
-    return min(1 + position // 24, 65536)
+    return min(1 + max(position // 48, (position - 2048) // 24), 65536)
 
 
 def split_up(records: Iterable[T], position: int, cut: Cut) -> Iterator[Iterator[T]]:

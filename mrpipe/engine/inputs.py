@@ -8,7 +8,7 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from mrpipe.engine.blocks import Block, Ledger
+from mrpipe.engine.blocks import Block, Ledger, row_count
 from mrpipe.engine.cuts import Cut, Pace, whole_splits
 from mrpipe.engine.mapping import Piece
 from mrpipe.engine.memory import batches
@@ -158,7 +158,7 @@ class Feed:
                     self.ledger.enter(blocks[-1:])
             if not blocks:
                 break
-            stop = start + sum(block.rows for block in blocks)
+            stop = start + row_count(blocks)
             span = Span([[block] for block in blocks], depot, start, start, stop)
             yield Piece([span], start, cut), stop - start
             start = stop

@@ -210,7 +210,9 @@ class _MapSide:
         partials.clear()
 
     def _write_totals(self, totals: dict[Any, int]) -> None:
-        rows = Rows(self._orders(len(totals)), list(totals), list(totals.values()))
+        grouped = self.partitions == 1  # Then the reduce task has no need to group them again.
+        values = [[total] for total in totals.values()] if grouped else list(totals.values())
+        rows = Rows(self._orders(len(totals)), list(totals), values, grouped)
         totals.clear()
         self._write(rows)
 

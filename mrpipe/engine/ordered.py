@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import Any
 
-from mrpipe.engine.blocks import Block, Depot, Ledger
+from mrpipe.engine.blocks import Block, Depot, Ledger, row_count
 from mrpipe.engine.spilling import rows_in
 from mrpipe.io.sink import Batch
 from mrpipe.io.source import CountedSource, Reject, Split
@@ -33,7 +33,7 @@ class Span(Split):
         for blocks in self.buckets:
             for rows in rows_in(blocks, self.depot, self.start - position, self.stop - position):
                 yield rows.keys, rows.values
-            position += sum(block.rows for block in blocks)
+            position += row_count(blocks)
 
     def read(self, reject: Reject) -> Iterable[Pair]:
         return chain.from_iterable(zip(keys, values) for keys, values in self.batches())
@@ -51,9 +51,9 @@ class Ordered(CountedSource[Any, Any]):
     """Buckets of consecutive records. Within a bucket, the reader sorts its blocks' rows."""
 
     def __init__(self, buckets: Iterable[Sequence[Block]], ledger: Ledger) -> None:
-        self.buckets = [bucket for bucket in buckets if bucket]
+        self.buckets = list(buckets)
         self.ledger = ledger
-        self._edges = [0, *accumulate(sum(block.rows for block in b) for b in self.buckets)]
+        self._edges = [0, *accumulate(map(row_count, self.buckets))]
 
     def count(self) -> int:
         return self._edges[-1]

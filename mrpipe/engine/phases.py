@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count, pairwise
+from itertools import chain, count, pairwise
+from operator import attrgetter
 from typing import Any
 
-from mrpipe.engine.blocks import Block
+from mrpipe.engine.blocks import Block, row_count
 from mrpipe.engine.cuts import Pace
 from mrpipe.engine.inputs import Feed
 from mrpipe.engine.mapping import Piece, map_task
@@ -61,32 +62,24 @@ def placed_blocks(maps: Sequence[Done]) -> Placed:
 def reduce_phase(
     site: Site, parcel: Parcel, maps: Sequence[Done], announce: Announce
 ) -> tuple[Ordered, list[Done]]:
-    placed, total = placed_blocks(maps), sum(done.report.rows for done in maps)
-    if any(done.report.unrouted for done in maps):
+    placed, total = placed_blocks(maps), sum([done.report.rows for done in maps])
+    if site.partitions > 1 and any(done.report.unrouted for done in maps):
         placed = _rerouted(site, [block for _, block in placed], total, announce)
-    buckets, partitions = site.partitions, _by_place(placed)
+    partitions, workers = _by_place(placed), site.executor.workers
     # A few rows are not worth a task for each partition that they fall in.
-    workers = site.executor.workers
     if len(partitions) > (most := max(workers, min(total // 4, 3 * workers), total // 64)):
-        partitions = _by_place(
-            [(i % most, block) for i, (_, own) in enumerate(partitions) for block in own]
-        )
-    orders = [
-        Order(
-            parcel,
-            (blocks, total, buckets),
-            f"partition {place}",
-            min(block.base + block.first for block in blocks),
-            sum(block.rows for block in blocks),
-        )
-        for place, blocks in partitions
-    ]
-    orders.sort(key=lambda order: order.first)
-    start = announce("reduce", sum(order.units for order in orders), "rows")
-    reduces = site.run(reduce_task, orders, start)
-    site.ledger.release(block for _, block in placed)
-    results = _by_place([each for done in reduces for each in done.report.blocks])
-    return Ordered((blocks for _, blocks in results), site.ledger), reduces
+        partitions = _by_place([(i % most, b) for i, own in enumerate(partitions) for b in own])
+    orders, rows = [], 0
+    for place, blocks in enumerate(partitions):
+        first, units = min([block.base + block.first for block in blocks]), row_count(blocks)
+        arguments = blocks, total, site.partitions
+        orders.append(Order(parcel, arguments, f"partition {place}", first, units))
+        rows += units
+    orders.sort(key=attrgetter("first"))
+    reduces = site.run(reduce_task, orders, announce("reduce", rows, "rows"))
+    site.ledger.release(chain.from_iterable(partitions))
+    buckets = _by_place([each for done in reduces for each in done.report.blocks])
+    return Ordered(buckets, site.ledger), reduces
 
 
 def write_phase(site: Site, draft: Draft, data: Ordered, announce: Announce) -> Source[Any, Any]:
@@ -126,13 +119,13 @@ def _rerouted(site: Site, blocks: list[Block], total: int, announce: Announce) -
     return done.report.blocks
 
 
-def _by_place(placed: Placed) -> list[tuple[int, list[Block]]]:
+def _by_place(placed: Placed) -> list[list[Block]]:
     places: dict[int, list[Block]] = {}
     for place, block in placed:
         places.setdefault(place, []).append(block)
-    return sorted(places.items())
+    return list(map(places.__getitem__, sorted(places)))
 
 
 def _label(piece: Piece) -> str:
     parts = piece.parts
-    return " through ".join(map(str, parts if len(parts) < 2 else (parts[0], parts[-1])))
+    return f"{parts[0]} through {parts[-1]}" if len(parts) > 1 else "".join(map(str, parts))

@@ -58,13 +58,11 @@ class Session:
         """Apply `job` to `data`, and leave nothing behind."""
         counting = context.counters.set(self.counters)
         try:
-            data = self.admit(data)
             self._draft = into.open() if into else None
-            output = job(self, self._protected(data), executor)
+            output = job(self, self.admit(data), executor)
             result = to_dict(output) if self._draft is None else self._write(output, executor)
-            return Run(
-                result, context.finish_counters(self.counters), self.skipped, self.stages, self.id
-            )
+            counters = self.counters and context.finish_counters(self.counters)
+            return Run(result, counters, self.skipped, self.stages, self.id)
         except BaseException:
             if self._draft is not None:
                 self._draft.discard()
@@ -98,7 +96,8 @@ class Session:
             failure = failed.failure
         else:
             for done in (*maps, *(reduces or ())):
-                context.add_counters(self.counters, done.report.counters)
+                if done.report.counters:
+                    context.add_counters(self.counters, done.report.counters)
                 for each in done.report.skipped:
                     error = each.explained(self._title(stage), locate=False)
                     self.skipped.append(Skipped(each.key[0], error))

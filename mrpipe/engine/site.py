@@ -18,6 +18,8 @@ from mrpipe.engine.schedule import Done, run_tasks, window
 from mrpipe.engine.stores import Spill
 from mrpipe.engine.tasks import Task, Tick
 
+_NO_CLASSES = Classes(learns=False)
+
 
 class Order(NamedTuple):
     """A task to be made: `function(shared, work, *arguments)`, on `units` of input from `first`."""
@@ -46,7 +48,10 @@ class Site:
         shelf = store.open() if store else Spill(executor.ends_tasks).open() if memory else None
         capacity = 0 if store else memory / 4 if memory else float("inf")
         self.ledger = Ledger(
-            Depot(pickled, task_limit(memory, workers), shelf, Classes()), capacity
+            Depot(
+                pickled, task_limit(memory, workers), shelf, Classes() if pickled else _NO_CLASSES
+            ),
+            capacity,
         )
 
     def pack(self, functions: object, epoch: int) -> Parcel:

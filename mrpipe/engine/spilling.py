@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
-from mrpipe.engine.blocks import Block, Depot
+from mrpipe.engine.blocks import Block, Depot, row_count
 from mrpipe.engine.classes import Classes
 from mrpipe.engine.rows import Rows, interleave, regroup, scatter
 from mrpipe.engine.stores import Shelf, cannot_spill
@@ -62,7 +62,7 @@ def groups_in(blocks: Sequence[Block], depot: Depot) -> Iterator[Rows]:
 def rows_in(blocks: Sequence[Block], depot: Depot, start: int, stop: int) -> Iterator[Rows]:
     """A bucket's rows in order, from the one at position `start` up to the one at `stop`."""
     for portion, own in _portions(blocks, depot, interleave, _by_order):
-        count = sum(block.rows for block in portion)
+        count = row_count(portion)
         if start < count:
             pieces = own.get(portion)
             yield (interleave(pieces) if len(portion) > 1 else next(pieces)).slice(
@@ -86,12 +86,19 @@ def fitting(blocks: Sequence[Block], limit: int | None) -> Iterator[Sequence[Blo
 
 def _portions(
     blocks: Sequence[Block], depot: Depot, merge: Merge, divide: Divide, depth: int = 1
-) -> Iterator[tuple[Sequence[Block], Depot]]:
+) -> Iterable[tuple[Sequence[Block], Depot]]:
+    if depot.limit is None or len(blocks) == 1:
+        return [(blocks, depot)]
     weight = sum(block.weight for block in blocks)
-    if depot.limit is None or weight <= depot.limit or len(blocks) == 1:
-        yield blocks, depot
-        return
+    if weight <= depot.limit:
+        return [(blocks, depot)]
     count = min(2 + 3 * weight // (2 * depot.limit), _WIDEST)
+    return _divided(blocks, depot, merge, divide, depth, count)
+
+
+def _divided(
+    blocks: Sequence[Block], depot: Depot, merge: Merge, divide: Divide, depth: int, count: int
+) -> Iterator[tuple[Sequence[Block], Depot]]:
     parts: list[list[Block]] = [[] for _ in range(count)]
     scratch = Scratch()
     try:

@@ -93,8 +93,14 @@ class Task:
             shared = self.shared.open()
             depot, room, measures, *arguments = self.arguments.open()
             start = perf_counter()  # Imports are not the task's own work.
-            with FewFullCollections():
-                self.function(shared, Work(depot, room, measures, self.tick, report), *arguments)
+            work = Work(depot, room, measures, self.tick, report)
+            if (
+                self.shared.data is None
+            ):  # In the caller's process, whose run sees to the collector.
+                self.function(shared, work, *arguments)
+            else:
+                with FewFullCollections():
+                    self.function(shared, work, *arguments)
         except Failed as failed:
             report.failure = failed.failure
         except (MrpipeError, OSError, ImportError) as error:

@@ -181,7 +181,7 @@ class _Supervisor(Hand):
         start = monotonic()
         try:
             self._check_wanted()
-            while not worker.pipe.poll(min(0.1, seconds or 1)):
+            while not worker.has_answer(min(0.1, seconds or 1)):
                 # A child of the worker may hold the pipe open, so ask after the worker as well.
                 if worker.process.poll() is not None:
                     raise _Died

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
@@ -42,6 +43,14 @@ class Worker:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, env=environment, **_apart(handles)
             )
+
+    def has_answer(self, seconds: float) -> bool:
+        """The pipe's own `poll` builds a selector each time, which a small job would notice."""
+        if sys.platform == "win32":
+            return bool(self.pipe.poll(seconds))
+        poller = select.poll()
+        poller.register(self.pipe.fileno(), select.POLLIN)
+        return bool(poller.poll(seconds * 1000))
 
     def kill(self) -> None:
         """End it, and whatever its tasks started. Safe from any thread."""
