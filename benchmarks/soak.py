@@ -91,7 +91,7 @@ def main():
             "processes": len(me.children(recursive=True)),
             "threads": threading.active_count() - threads,
             "file descriptors": me.num_fds() - descriptors,
-            "temporary files": len(os.listdir(folder)),
+            "temporary files": os.listdir(folder),
         }
     print(f"{count} pipelines agreed with Sequential in {time.monotonic() - start:.0f} s.")
     print(f"{len(killed)} workers were killed, and {retries.count} tasks retried. Left: {left}")

@@ -7,6 +7,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import tempfile
 import time
 from importlib.machinery import ModuleSpec
 from operator import is_
@@ -21,6 +22,7 @@ class Surroundings(NamedTuple):
 
     generation: int
     folder: str | None
+    temporary: str
     path: list[str]
     environment: dict[str, str]
     arguments: list[str]
@@ -32,6 +34,8 @@ class Surroundings(NamedTuple):
     def adopt(self) -> None:
         if self.folder is not None:
             os.chdir(self.folder)
+        # To find it, a worker would write a trial file there, and leave it if killed just then.
+        tempfile.tempdir = self.temporary
         sys.path[:], sys.argv[:] = self.path, self.arguments
         for name in os.environ.keys() - self.environment.keys():
             del os.environ[name]
@@ -69,8 +73,8 @@ class Observer:
         }
         decimals["traps"] = [signal for signal, on in numbers.traps.items() if on]
         now = Surroundings(
-            self._generation, folder, sys.path[:], dict(os.environ), sys.argv[:], self._files,
-            sys.getrecursionlimit(), decimals, context.live_tokens(),
+            self._generation, folder, tempfile.gettempdir(), sys.path[:], dict(os.environ),
+            sys.argv[:], self._files, sys.getrecursionlimit(), decimals, context.live_tokens(),
         )  # fmt: skip
         if self._last is None or now != self._last:
             self._last = now
