@@ -56,6 +56,7 @@ def main():
             peaks.append([name, *(f"{peak:.0f} MB" for _, peak in once)])
             both = [measure(each, name, runs, small, large) for each in ours]
             growth.append([name, *(f"{float(ratio):.1f}x, {peak:.0f} MB" for ratio, peak in both)])
+            print(*peaks[-1], *growth[-1][1:], sep=" | ", file=sys.stderr)
     print("Peak memory of all processes together, with the input:")
     print_table(*peaks)
     print("Ten times the input: the time over that at the usual size, and peak memory:")
