@@ -1,5 +1,6 @@
 import csv
 import enum
+import json
 import os
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -9,7 +10,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mrpipe.errors import WriteError
@@ -28,9 +29,15 @@ def halves(pairs):
 
 @few
 @given(st.lists(st.tuples(JSON, JSON), max_size=4))
-def test_jsonl_reads_back_exactly(pairs):
+@example([(None, float("inf"))])
+def test_jsonl_reads_back_exactly_or_refuses_an_infinity(pairs):
     rows = [{"key": k, **(v if isinstance(v, dict) else {"value": v})} for k, v in pairs]
-    assert repr(values(written(to_jsonl("out", overwrite=True), *halves(pairs)))) == repr(rows)
+    sink = to_jsonl("out", overwrite=True)
+    if "Infinity" in json.dumps(rows):
+        with pytest.raises(WriteError, match=r"has no -?inf"):
+            written(sink, *halves(pairs))
+    else:
+        assert repr(values(written(sink, *halves(pairs)))) == repr(rows)
 
 
 @few
