@@ -8,9 +8,11 @@ from __future__ import annotations
 import codecs
 import io
 import re
+import sys
 import threading
 from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from itertools import accumulate
 from typing import IO
@@ -22,7 +24,6 @@ from mrpipe.text import show
 LONGEST = 256 * 2**20
 BLOCK = 64 * 2**10
 
-_ENDING = re.compile(rb"\r\n?|\n")
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)\Z", re.IGNORECASE)
 _marking = threading.Lock()
 
@@ -49,10 +50,22 @@ def is_splittable(encoding: str) -> bool:
     return encoding == "utf-8" or (keeps_ascii and all(characters))
 
 
-def undecodable(file: File, where: str, encoding: str) -> ReadError:
+@contextmanager
+def decoding(file: File, stream: IO[bytes], encoding: str) -> Iterator[None]:
+    """Name the byte at which the decoding of what was last read from `stream` fails."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        offset = stream.tell() - len(error.object) + error.start
+        raise _undecodable(file, f"byte {offset}", encoding) from None
+    except UnicodeError:  # UTF-16 with no BOM
+        raise _undecodable(file, "byte 0", encoding) from None
+
+
+def _undecodable(file: File, where: str, encoding: str) -> ReadError:
     return ReadError(
-        f"{file}, {where}: this is not {encoding} text. Pass the file's own encoding, as in "
-        "encoding='cp1252' or encoding='utf-16'."
+        f"{file}, {where}: this is not {encoding} text. If it is text, pass its own encoding, as "
+        "in encoding='cp1252', 'utf-16' or, with no BOM, 'utf-16-le'."
     )
 
 
@@ -62,72 +75,42 @@ def blocks(
     """Runs of whole lines, with their offsets. An encoding that cannot be split comes as UTF-8."""
     if _TAR.search(file.name):  # Its headers and padding are valid UTF-8.
         raise ReadError(f"{file} is a tar archive, not text. Unpack it, and read the folder.")
-    with file.open() as stream:
+    splittable = is_splittable(encoding)
+    # Latin-1 has one character for each byte, so it finds the lines and changes nothing.
+    stored, given = ("latin-1", "latin-1") if splittable else (encoding, "utf-8")
+    expected = file.size if splittable and not file.codec else 0
+    stop = sys.maxsize if stop is None else stop
+    with (
+        file.open() as stream,
+        io.TextIOWrapper(stream, stored, newline="") as text,
+        decoding(file, stream, encoding),
+    ):
         # One byte back, the first ending shows where the span's first line starts.
-        position = offset = max(start - 1, 0)
-        if position:
-            stream.seek(position)
-        foreign = start > 0
-        held: list[bytes] = []
-        for data in _reads(file, stream, encoding, BLOCK if stop is None else stop - start + 256):
-            base, position = position, position + len(data)
-            first = _ending(data, 0)
-            if (base + first.start() if first else position) - offset > LONGEST and not foreign:
+        if offset := max(start - 1, 0) if splittable else 0:
+            stream.seek(offset)
+        while offset < start and (earlier := text.readline(stop - offset)):
+            offset += len(earlier.encode(given))
+        while offset < stop:
+            head = text.read(min(BLOCK, stop - offset) - 1)
+            block = (head + text.readline(LONGEST + 2)).encode(given)
+            if len(block) > LONGEST and len(block.splitlines()[-1]) > LONGEST:
+                good = _lines_before(block, LONGEST)
+                yield offset, good
                 raise ReadError(
-                    f"{file}, byte {offset:,}: the line is longer than {LONGEST >> 20} MiB. "
-                    "Break it up, or check that this file is text."
+                    f"{file}, byte {offset + len(good):,}: the line is longer than "
+                    f"{LONGEST >> 20} MiB. Break it up, or check that this file is text."
                 )
-            if foreign:
-                offset = base + first.end() if first else position
-                data, base, foreign = data[offset - base :], offset, not first
-            if stop is not None and offset >= stop:
+            if offset + len(block) < expected and not block.endswith((b"\n", b"\r")):
+                raise ReadError(f"{file} was truncated while it was being read. Run the job again.")
+            if not block:
                 return
-            if stop is not None and (last := _ending(data, max(stop - 1 - base, 0))):
-                yield offset, b"".join([*held, data[: last.end()]])
-                return
-            if end := max(data.rfind(b"\n"), data.rfind(b"\r")) + 1:
-                yield offset, b"".join([*held, data[:end]])
-                offset, held = base + end, []
-            held.append(data[end:])
-        if position < file.size and not file.codec and is_splittable(encoding):
-            raise ReadError(f"{file} was truncated while it was being read. Run the job again.")
-        if position > offset:
-            yield offset, b"".join(held)
+            yield offset, block
+            offset += len(block)
 
 
-def _ending(data: bytes, start: int) -> re.Match[bytes] | None:
-    # Within a very long line, `in` is a hundred times as fast as the pattern.
-    return _ENDING.search(data, start) if b"\n" in data or b"\r" in data else None
-
-
-def _reads(file: File, stream: IO[bytes], encoding: str, wanted: int) -> Iterator[bytes]:
-    """The stream in pieces that never part a CR from its LF."""
-    pieces = _raw(stream, wanted) if is_splittable(encoding) else _recoded(file, stream, encoding)
-    held = b""
-    for piece in pieces:
-        data = held + piece
-        held = b"\r" if data.endswith(b"\r") else b""
-        yield data.removesuffix(held)
-    yield held
-
-
-def _raw(stream: IO[bytes], wanted: int) -> Iterator[bytes]:
-    while data := stream.read(min(wanted, BLOCK)):
-        yield data
-        wanted = BLOCK
-
-
-def _recoded(file: File, stream: IO[bytes], encoding: str) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(encoding)()
-    try:
-        for data in _raw(stream, BLOCK):
-            yield decoder.decode(data).encode()
-        yield decoder.decode(b"", final=True).encode()
-    except UnicodeDecodeError as error:
-        offset = stream.tell() - len(error.object) + error.start
-        raise undecodable(file, f"byte {offset}", encoding) from None
-    except UnicodeError:  # UTF-16 with no BOM
-        raise undecodable(file, "byte 0", encoding) from None
+def _lines_before(block: bytes, index: int) -> bytes:
+    """The lines before a fault come first, so that the earliest failure is the one reported."""
+    return block[: max(block.rfind(b"\n", 0, index), block.rfind(b"\r", 0, index)) + 1]
 
 
 def lines(
@@ -139,12 +122,11 @@ def lines(
         try:
             text = block.decode(codec)
         except UnicodeDecodeError as error:
-            # The lines before it come first, so that the earliest failure is the one reported.
-            bad = error.start
-            good = block[: max(block.rfind(b"\n", 0, bad), block.rfind(b"\r", 0, bad)) + 1]
+            good = _lines_before(block, error.start)
             yield _split(offset, good, good.decode(codec), ends)
             line = LineCounter(file, encoding).line_at(offset + len(good))
-            raise undecodable(file, f"line {line}, byte {offset + bad}", encoding) from None
+            where = f"line {line}, byte {offset + error.start}"
+            raise _undecodable(file, where, encoding) from None
         yield _split(offset, block, text, ends)
 
 
@@ -153,13 +135,15 @@ def _split(offset: int, block: bytes, text: str, ends: bool) -> tuple[list[int],
         text = text.removeprefix("\ufeff")
     if not text:
         return [], []
-    offsets = list(accumulate(map(len, block.splitlines(keepends=True)), initial=offset))
+    # `BytesIO` is the faster, but knows only LF.
+    raw = block.splitlines(keepends=True) if "\r" in text else io.BytesIO(block)
+    offsets = list(accumulate(map(len, raw), initial=offset))
     offsets.pop()
     if ends:
         return offsets, io.StringIO(text, newline="").readlines()
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return offsets, text.split("\n")[: len(offsets)]
+    texts = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True).split("\n")
+    del texts[len(offsets) :]
+    return offsets, texts
 
 
 @lru_cache(maxsize=64)
@@ -179,8 +163,7 @@ class LineCounter:
     def line_at(self, offset: int) -> int:
         known = _milestones(self._file.stamp, self._file.member)
         if self._blocks is None:
-            if is_splittable(self._encoding):
-                self._offset, self._line = known[bisect_left(known, (offset + 1,)) - 1]
+            self._offset, self._line = known[bisect_left(known, (offset + 1,)) - 1]
             self._blocks = blocks(self._file, self._encoding, self._offset)
         while True:
             block, start = self._block, self._used

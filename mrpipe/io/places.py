@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import glob
+import io
 import os
 import stat
 from dataclasses import dataclass, replace
@@ -110,7 +111,8 @@ class Remote(Place):
 
     def open(self) -> IO[bytes]:
         stream: IO[bytes] = self.fs.open(self.path, "rb")
-        return stream
+        # `memory://` gives every reader the same object, and so one position between them.
+        return io.BytesIO(stream.getvalue()) if isinstance(stream, io.BytesIO) else stream
 
 
 def place(path: PathLike) -> Place:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mrpipe.io import tables
-from mrpipe.io.lines import codec_name, lines, undecodable
+from mrpipe.io.lines import codec_name, decoding, lines
 from mrpipe.io.linewise import Chunk, Complain, LineSource, keeping, parsed
 from mrpipe.io.paths import Paths, anchor
 from mrpipe.io.source import Reject, Source
@@ -47,12 +48,12 @@ class WholeFileSource(FileSource[str, Any]):
 
     def read(self, span: Span, grain: int, reject: Reject) -> Iterator[tuple[Any, Any]]:
         with span.file.open() as stream:
-            content: bytes | str = stream.read()
-        if self.encoding and isinstance(content, bytes):
-            try:
-                content = content.decode(self.encoding).removeprefix("\ufeff")
-            except UnicodeDecodeError as error:
-                raise undecodable(span.file, f"byte {error.start}", self.encoding) from None
+            content: Any = stream.read()
+            if self.encoding:
+                # `bytes.decode` would guess the byte order of UTF-16 that has no BOM.
+                decoder = codecs.getincrementaldecoder(self.encoding)()
+                with decoding(span.file, stream, self.encoding):
+                    content = decoder.decode(content, final=True).removeprefix("\ufeff")
         yield span.file.name, content
 
 

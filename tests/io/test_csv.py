@@ -45,6 +45,20 @@ def test_a_compressed_file_in_another_encoding_gives_the_clean_result(encoding):
     assert values(read_csv("a.csv.gz", COLUMNS, encoding=encoding)) == CLEAN
 
 
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32-be", "shift_jis", "cp037"])
+@pytest.mark.parametrize("form", ["title", "empty rows", "excel hint"])
+def test_rows_above_the_header_are_passed_over_in_any_encoding(form, encoding):
+    expected = list(read_csv(saved("a.csv", SAVED_AS[form]), COLUMNS))
+    saved("a.csv", SAVED_AS[form].encode(encoding))
+    assert by_splits(read_csv("a.csv", COLUMNS, encoding=encoding)) == expected
+
+
+def test_a_title_that_grows_as_utf8_costs_no_row():
+    text = "表" * 20 + "\na,b\n" + "".join(f"{n},x\n" for n in range(20))
+    source = read_csv(saved("a", text.encode("shift_jis")), ["a", "b"], encoding="shift_jis")
+    assert values(source) == [{"a": str(n), "b": "x"} for n in range(20)]
+
+
 @pytest.mark.parametrize("columns", [None, {"x": str, "y": str}, ["x", "y"]])
 def test_strings_are_untouched(columns):
     cells = ["007", "NA", "1e3", "true", "", " x "]

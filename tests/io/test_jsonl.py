@@ -50,12 +50,12 @@ def test_lines_that_fit_no_table_are_an_error(second):
 def test_naming_a_bad_line_in_every_split_takes_few_passes_over_the_file(monkeypatch):
     monkeypatch.setattr(lines, "BLOCK", 64)
     saved("a", ("1\n" * 999 + "x\n") * 50)
-    read, raw = [], lines._raw
-    monkeypatch.setattr(lines, "_raw", lambda *a: (read.append(len(b)) or b for b in raw(*a)))
+    read, real = [], lines.blocks
+    monkeypatch.setattr(lines, "blocks", lambda *a: (read.append(len(b[1])) or b for b in real(*a)))
     rejected = []
     by_splits(read_jsonl("a", split_bytes=2000), lambda _, error: rejected.append(str(error)))
     assert [text.split(",")[1] for text in rejected] == [f" line {n}000" for n in range(1, 51)]
-    assert sum(read) < 3 * 100_000
+    assert 100_000 < sum(read) < 3 * 100_000
 
 
 @pytest.mark.parametrize("shape", ['{"%d":1}\n', '{"a":{"%d":1}}\n'])

@@ -57,6 +57,17 @@ def test_a_line_past_the_limit_is_refused(monkeypatch):
         by_splits(read_text(saved("a", "a\n" + "x" * 100_001 + "\n")))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_lines_before_one_past_the_limit_are_read_first(monkeypatch, encoding):
+    monkeypatch.setattr(lines, "LONGEST", 100_000)
+    records = iter(
+        read_text(saved("a", ("a\r" + "x" * 300_000).encode(encoding)), encoding=encoding)
+    )
+    assert next(records) == (("a", 0), "a")
+    with pytest.raises(ReadError, match="a, byte 2: the line is longer"):
+        next(records)
+
+
 def test_bad_bytes_name_the_file_the_offset_and_the_fix_after_the_good_lines():
     records = iter(read_text(saved("a.txt", b"ok\ncaf\xe9\n")))
     assert next(records) == (("a.txt", 0), "ok")
@@ -87,6 +98,14 @@ def test_other_encodings_give_the_right_lines(encoding, word):
 def test_truncated_utf16_is_an_error():
     with pytest.raises(ReadError, match="a, byte 4"):
         list(read_text(saved("a", "ab".encode("utf-16")[:-1]), encoding="utf-16"))
+
+
+@pytest.mark.parametrize("read", [read_text, read_files])
+def test_the_byte_order_of_utf16_is_never_guessed(read):
+    saved("a", "ab".encode("utf-16-be"))
+    with pytest.raises(ReadError, match=r"a, byte 0: .*no BOM"):
+        list(read("a", encoding="utf-16"))
+    assert values(read("a", encoding="utf-16-be")) == ["ab"]
 
 
 def zipped(*members):
@@ -262,3 +281,10 @@ def test_zip_members_under_dot_and_dot_dot_are_data():
         for name in "../a", "./b", "./.hidden":
             archive.writestr(name, name)
     assert values(read_text("a.zip")) == ["../a", "./b"]
+
+
+def test_two_readers_of_one_file_in_memory_keep_their_own_positions(tmp_path):
+    url, numbers = f"memory://{tmp_path.name}/a", list(map(str, range(50_000)))
+    fsspec.filesystem("memory").pipe(url, "\n".join(numbers).encode())
+    source = read_text(url)
+    assert [(a, b) for (_, a), (_, b) in zip(source, source)] == list(zip(numbers, numbers))
