@@ -15,6 +15,7 @@ from mrpipe.engine.cuts import Cut, growing
 from mrpipe.engine.memory import parse_size
 from mrpipe.engine.parcels import Parcel
 from mrpipe.engine.progress import Listener
+from mrpipe.engine.shelter import sheltered
 from mrpipe.engine.stores import Store, as_store
 from mrpipe.engine.tasks import Report, Task
 from mrpipe.errors import UsageError
@@ -71,12 +72,11 @@ class Executor(ABC):
 
     def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
         """Some of the futures that are done, or none after a moment, so that progress can move."""
-        return [f for f in futures if f.done()] or wait(futures, 0.2, FIRST_COMPLETED).done
+        return sheltered(_any_done, list(futures))
 
     def cancel(self, futures: Collection[Future[Report]]) -> None:
         """Stop these tasks, as far as it can. Their reports are not wanted."""
-        for future in futures:
-            future.cancel()
+        sheltered(_cancel_each, list(futures))
 
     def shutdown(self) -> None:  # noqa: B027
         """Stop what it started. Workers start again on the next use."""
@@ -118,6 +118,16 @@ class Executor(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.workers})"
+
+
+def _any_done(futures: list[Future[Report]]) -> Collection[Future[Report]]:
+    # `wait` alone would miss a future that a pool has cancelled and dropped.
+    return [f for f in futures if f.done()] or wait(futures, 0.2, FIRST_COMPLETED).done
+
+
+def _cancel_each(futures: list[Future[Report]]) -> None:
+    for future in futures:
+        future.cancel()
 
 
 class _Ready(Future[Report]):

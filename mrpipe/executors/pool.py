@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import decimal
 from concurrent import futures
 from typing import Unpack
 
 from mrpipe.engine.executor import Executor, Options, worker_count
+from mrpipe.engine.shelter import sheltered
 from mrpipe.engine.tasks import Report, Task
 from mrpipe.errors import UsageError, WorkerError
 from mrpipe.text import show
@@ -33,9 +35,15 @@ class Pool(Executor):
 
     def submit(self, task: Task) -> futures.Future[Report]:
         try:
-            return self.pool.submit(task)
+            return sheltered(self.pool.submit, _run, task, decimal.getcontext().copy())
         except RuntimeError as error:
             raise WorkerError(f"The pool takes no more tasks ({error}). Make a new one.") from error
 
     def __repr__(self) -> str:
         return f"Pool({type(self.pool).__name__})"
+
+
+def _run(task: Task, decimals: decimal.Context) -> Report:
+    """The caller's precision is part of the answer. The pool's worker gets its own back after."""
+    with decimal.localcontext(decimals):
+        return task()
