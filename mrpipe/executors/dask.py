@@ -8,8 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-from time import monotonic
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from mrpipe.engine.executor import Executor, Options, worker_count
 from mrpipe.engine.stores import Store
@@ -29,14 +28,6 @@ _TASKS_A_SECOND = 20
 
 # Starts a cluster, and gives its address and keys.
 Deploy = Callable[[], AbstractContextManager[tuple[str, Any]]]
-
-
-class Login(TypedDict):
-    user: str | None
-    key: PathLike | None
-    port: int | None
-    known_hosts: PathLike | None
-    remote_python: PathLike | None
 
 
 class Dask(Executor):
@@ -76,7 +67,6 @@ class Dask(Executor):
             self._deploy = partial(local_cluster, self._size, connect_timeout)
         self._link: Link | None = None
         self._linking = threading.RLock()
-        self._measured = 0.0
 
     @classmethod
     def over_ssh(
@@ -106,11 +96,9 @@ class Dask(Executor):
         if named := [name for name in names if "@" in name or name.count(":") == 1]:
             raise UsageError(f"{show(named[0])} is more than a host. Pass user= and port= apart.")
         executor = cls(workers=len(names), connect_timeout=connect_timeout, **options)
-        from mrpipe.executors.cluster.ssh import ssh_cluster
+        from mrpipe.executors.cluster.ssh import Login, ssh_cluster
 
-        login = Login(
-            user=user, key=key, port=port, known_hosts=known_hosts, remote_python=remote_python
-        )
+        login = Login(user, key, port, known_hosts, remote_python)
         executor._hosts = names
         executor._deploy = partial(ssh_cluster, names, login, connect_timeout)
         return executor
@@ -153,21 +141,7 @@ class Dask(Executor):
         return self._current().submit(task)
 
     def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
-        done, link = super().wait(futures), self._current()
-        if any(future.cancelled() for future in done):
-            raise link.broken()
-        if done:
-            link.empty_since = None
-        elif monotonic() - self._measured > 1:
-            self._measured = monotonic()
-            link.measure()
-            if link.empty_since and monotonic() - link.empty_since > self.connect_timeout:
-                raise WorkerError(
-                    f"The Dask cluster has had no worker for {self.connect_timeout:g} s. If a task "
-                    "killed them, look for a crash or a lack of memory. Otherwise start one, or "
-                    "wait longer with connect_timeout=."
-                )
-        return done
+        return self._current().wait(futures, self.connect_timeout)
 
     def cancel(self, futures: Collection[Future[Report]]) -> None:
         if (link := self._link) is not None:

@@ -1,5 +1,6 @@
 """`Dask()`, on the cluster that it starts. Its workers may be killed, since they come back."""
 
+import decimal
 import os
 import signal
 import sys
@@ -7,10 +8,11 @@ import sys
 import psutil
 import pytest
 
-from mrpipe import Dask, WorkerError, folds, increment, map_values, mapreducer
+from mrpipe import Dask, WorkerError, folds, increment, iterate, map_values, mapreducer
 from tests.cluster.jobs import GROUPS, NUMBERS, after_map, group, worker_pids
 from tests.cluster.servers import HOST, listening
 from tests.scripts import eventually, is_gone, run_script, start_script
+from tests.shared import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +28,27 @@ def test_it_listens_on_loopback_behind_tls(dask):
     addresses = [dask.client.scheduler.address, *dask.client.nthreads()]
     assert {ip for each in (node, *node.children()) for ip, _ in listening(each)} == {HOST}
     assert [address.startswith("tls://") for address in addresses] == [True] * 3
+
+
+def test_a_stage_that_runs_again_sees_what_a_step_in_the_caller_changed(
+    dask, monkeypatch, tmp_path
+):
+    def change(data):
+        (folder := tmp_path / str(turn := len(data[0]) + 1)).mkdir()
+        monkeypatch.chdir(folder)
+        monkeypatch.setenv("TURN", str(turn))
+        decimal.getcontext().prec = turn
+        return data
+
+    def look(seen):
+        return [
+            *seen,
+            (os.path.basename(os.getcwd()), os.getenv("TURN"), decimal.getcontext().prec),
+        ]
+
+    with decimal.localcontext():
+        result = iterate(change | map_values(look), 2)({0: []}, executor=dask)
+    assert result == {0: [("1", "1", 1), ("2", "2", 2)]}
 
 
 def test_a_worker_killed_in_mid_shuffle_changes_nothing(dask, monkeypatch):
@@ -67,13 +90,35 @@ def test_a_script_needs_no_main_guard_and_its_workers_follow_it(tmp_path):
         os.environ["COLOUR"] = "red"
         job = map_values(helper.f) | map_values(lambda n: (n, os.getenv("COLOUR")))
         print(job({0: 1}, executor=dask))
+
+        def edit(data):
+            pathlib.Path("helper.py").write_text("def f(n): return n + 1000")
+            importlib.reload(helper)
+            return data
+
+        add = map_values(lambda n: helper.f(n))
+        print((add | edit | add)({0: 1}, executor=dask))
         dask.shutdown()
         print(map_values(lambda _: os.getpid())({0: 1}, executor=dask)[0])
     """
     done = run_script(script, tmp_path)
     *lines, pid = done.stdout.splitlines()
-    assert lines == ["top", "{0: 2} True", "{0: (101, 'red')}"]
+    assert lines == ["top", "{0: 2} True", "{0: (101, 'red')}", "{0: 1101}"]
     assert is_gone(int(pid)) and "Traceback" not in done.stderr
+
+
+def test_ctrl_c_leaves_no_lock_of_the_client_held(tmp_path):
+    script = f"""
+        import sys
+        from mrpipe import Dask
+
+        sys.path.append({str(ROOT)!r})
+        from tests.interrupts import interrupt_at_each_lock
+        with Dask(workers=1) as executor:
+            interrupt_at_each_lock(executor)
+        print("done")
+    """
+    assert run_script(script, tmp_path).stdout == "done\n"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")

@@ -7,7 +7,6 @@ import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from secrets import choice
 from typing import TYPE_CHECKING, Any
 
@@ -55,10 +54,10 @@ class _FromCaller(Shelf):
             yield from self.link.call(_fetch(batch, self._ask, self.link.client.scheduler))
 
     def delete(self, names: Sequence[Name]) -> None:
-        self.link.soon(partial(self._delete, names))
+        self.link.soon(self._delete(names))
 
     def close(self) -> None:
-        self.link.tidy(partial(self.link.drop, [self.token]))
+        self.link.tidy(self.link.drop([self.token]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _FromTask, (self.link.client.id, self.token)
@@ -70,7 +69,8 @@ class _FromCaller(Shelf):
     async def _put(self, data: bytes) -> Name | bytes:
         if alive := list(await self.link.client.scheduler.ncores()):
             address = choice(alive)
-            answers = await self.link.on_workers(hold, self.token, data, workers=[address])
+            arguments = self.link.client.id, self.token, data
+            answers = await self.link.on_workers(hold, *arguments, workers=[address])
             if isinstance(number := answers[address], int):
                 return address, number, len(data)
         return data

@@ -1,6 +1,7 @@
 """The caller's connection to a Dask cluster, and what it has left on the workers.
 
-Its coroutines run on the client's own event loop.
+Its coroutines run on the client's own event loop. The caller shares no lock with that loop, so it
+uses no `run_coroutine_threadsafe`: a lock that Ctrl-C left held would stop the client for good.
 """
 
 from __future__ import annotations
@@ -13,9 +14,10 @@ import sys
 import threading
 import warnings
 from collections.abc import Awaitable, Callable, Collection, Coroutine
-from concurrent.futures import CancelledError, Future, wait
+from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, finalize
@@ -28,10 +30,12 @@ from mrpipe.engine.tasks import Report, Task
 from mrpipe.errors import WorkerError
 from mrpipe.executors.cluster import residents
 from mrpipe.executors.cluster.residents import Errand
-from mrpipe.executors.surroundings import Observer
+from mrpipe.executors.crew import SHUT_DOWN, Ticket, some_done
+from mrpipe.executors.surroundings import Observer, Surroundings
 from mrpipe.text import printable, show
 
 T = TypeVar("T")
+Work = Coroutine[Any, Any, T]
 
 _SECONDS_OF_GRACE = 1  # For workers to stop a task or clean up, before the caller moves on.
 
@@ -42,14 +46,17 @@ class Link:
     def __init__(self, client: Any, started: ExitStack, observer: Observer | None) -> None:
         self.client, self.pid = client, os.getpid()
         self.threads = self.memory = 0
-        self.empty_since: float | None = None
+        self._measured = 0.0
+        self._empty_since: float | None = None
         self._loop = client.loop.asyncio_loop
         self._started, self._observer = started, observer
         self._generation = observer.look().generation if observer else 0
+        self._seen: WeakKeyDictionary[Parcel, Surroundings | None] = WeakKeyDictionary()
         self._tokens: set[str] = set()
-        self._parcels: dict[str, tuple[bytes, Future[None]]] = {}
-        self._errands: WeakKeyDictionary[Future[Report], Errand] = WeakKeyDictionary()
-        self._busy: set[Future[Any]] = set()
+        self._parcels: dict[str, bytes] = {}
+        self._sending: dict[str, asyncio.Future[None]] = {}
+        self._errands: dict[Future[Report], tuple[Errand, Work[Report]]] = {}
+        self._busy: dict[Work[Any], asyncio.Future[Any]] = {}
         self._lock = threading.Lock()
         self._closed = False
 
@@ -58,31 +65,54 @@ class Link:
         return self.client.status == "running" and self.pid == os.getpid() and not self._closed
 
     def refresh(self) -> None:
-        """Before a run: replace workers that hold modules which the caller has since reloaded."""
+        """Before a run, and so before it has blocks that replacing the workers would lose."""
         with self._lock:
-            if self._observer and self._generation < (now := self._observer.look().generation):
-                self.client.restart_workers(list(self.client.nthreads()))
-                self._generation = now
-        self.empty_since = None
+            self._follow()
+        self._empty_since = None
         self.measure()
 
     def measure(self) -> None:
+        self._measured = monotonic()
         workers = self.call(self._workers())
         self.threads = sum(worker["nthreads"] for worker in workers)
         self.memory = sum(worker["memory_limit"] or 0 for worker in workers)
-        self.empty_since = None if workers else self.empty_since or monotonic()
+        self._empty_since = None if workers else self._empty_since or monotonic()
 
     def submit(self, task: Task) -> Future[Report]:
-        errand = Errand(task, decimal.getcontext().copy(), self.client.id, _key(task))
-        future = self._start(self._run(errand, *self._share(task.shared)))
-        self._errands[future] = errand
-        return future
+        surroundings, packed = self._share(task.shared)
+        errand = Errand(task, decimal.getcontext().copy(), surroundings, self.client.id, _key(task))
+        ticket, work = Ticket(), self._run(errand, packed)
+
+        def finish(ended: asyncio.Future[Report]) -> None:
+            del self._errands[ticket]
+            ticket.finish(
+                self.broken() if ended.cancelled() else ended.exception() or ended.result()
+            )
+
+        self._errands[ticket] = errand, work
+        self._start(work, finish)
+        return ticket
+
+    def wait(self, futures: Collection[Future[Report]], patience: float) -> list[Future[Report]]:
+        """As `Executor.wait`. It raises after `patience` seconds with no worker."""
+        if done := some_done(futures, 0.2):
+            self._empty_since = None
+        elif monotonic() - self._measured > 1:
+            self.measure()
+            if self._empty_since and monotonic() - self._empty_since > patience:
+                raise WorkerError(
+                    f"The Dask cluster has had no worker for {patience:g} s. If a task killed "
+                    "them, look for a crash or a lack of memory. Otherwise start one, or wait "
+                    "longer with connect_timeout=."
+                )
+        return done
 
     def cancel(self, futures: Collection[Future[Report]]) -> None:
         """A thread cannot be killed, but a task looks between records whether it is wanted."""
-        if keys := [self._errands[f].key for f in futures if f.cancel() and f in self._errands]:
-            run = partial(self.client.run, asynchronous=True, on_error="ignore")
-            self.tidy(partial(run, residents.wait_for_end, keys, _SECONDS_OF_GRACE))
+        if running := list(filter(None, map(self._errands.get, futures))):
+            self._stop([work for _, work in running])
+            keys = [errand.key for errand, _ in running]
+            self.tidy(self.on_workers(residents.wait_for_end, keys, _SECONDS_OF_GRACE))
 
     def own(self, token: str) -> str:
         """Note that workers keep something under this token, until `drop` or `close`."""
@@ -92,7 +122,8 @@ class Link:
     async def drop(self, tokens: Collection[str]) -> None:
         for token in tokens:
             self._parcels.pop(token, None)
-        await self.on_workers(residents.drop, tokens)
+            self._sending.pop(token, None)
+        await self.on_workers(residents.drop, self.client.id, tokens)
         self._tokens.difference_update(tokens)
 
     async def on_workers(
@@ -100,37 +131,36 @@ class Link:
     ) -> dict[str, Any]:
         """Each worker's answer, or its exception."""
         run = partial(self.client.run, workers=workers, on_error="return", asynchronous=True)
-        return dict(await run(function, self.client.id, *arguments))
+        return dict(await run(function, *arguments))
 
-    def call(self, work: Coroutine[Any, Any, T]) -> T:
-        future = self._start(work)
+    def call(self, work: Work[T]) -> T:
+        ended: SimpleQueue[asyncio.Future[T]] = SimpleQueue()
         try:
-            while not wait([future], 0.2).done and not future.cancelled() and self.alive:
-                pass
-            return future.result(0)
-        except (CancelledError, OSError) as error:
+            self._start(work, ended.put)
+            while self.alive:
+                with suppress(Empty):
+                    return ended.get(timeout=0.2).result()
+        except (asyncio.CancelledError, CancelledError, OSError) as error:
             raise self.broken() from error
         finally:
-            future.cancel()
+            self._stop([work])
+        raise self.broken()
 
-    def soon(self, chore: Callable[[], Awaitable[Any]]) -> Future[None] | None:
+    def soon(self, chore: Work[Any]) -> None:
         """Clean up in the background. On a cluster that is gone there is nothing to clean."""
-
-        async def quietly() -> None:
-            with suppress(Exception):
-                await chore()
-
         with suppress(WorkerError):
-            return self._start(quietly())
-        return None
+            self._start(chore, lambda _: None)
 
-    def tidy(self, chore: Callable[[], Awaitable[Any]]) -> None:
-        if future := self.soon(chore):
-            wait([future], _SECONDS_OF_GRACE)
+    def tidy(self, chore: Work[Any]) -> None:
+        """As `soon`, but wait for it a moment."""
+        ended: SimpleQueue[object] = SimpleQueue()
+        with suppress(WorkerError, Empty):
+            self._start(chore, ended.put)
+            ended.get(timeout=_SECONDS_OF_GRACE)
 
     def broken(self) -> WorkerError:
         if self._closed:
-            return WorkerError("The executor was shut down while a job was running on it.")
+            return WorkerError(SHUT_DOWN)
         return WorkerError(
             "The connection to the Dask scheduler is closed, or the scheduler cancelled the job. "
             "See that the cluster is up and the client open, and run the job again."
@@ -143,35 +173,60 @@ class Link:
             return threading.Thread(target=self.close).start()
         with self._started:
             if self._tokens:
-                self.tidy(partial(self.drop, list(self._tokens)))
+                self.tidy(self.drop(list(self._tokens)))
             self._closed = True
-            for future in list(self._busy):
-                future.cancel()
+            self._stop(self._busy)
 
-    def _start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+    def _start(self, work: Work[T], then: Callable[[asyncio.Future[T]], object]) -> None:
         if not self.alive or self._loop.is_closed():
             work.close()
             raise self.broken()
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        self._busy.add(future)
-        future.add_done_callback(self._busy.discard)
+        self._loop.call_soon_threadsafe(lambda: self._begin(work).add_done_callback(then))
+
+    def _begin(self, work: Work[T]) -> asyncio.Future[T]:
+        """On the loop."""
+        future = self._busy[work] = _heeded(work)
+        future.add_done_callback(lambda _: self._busy.pop(work))
         return future
+
+    def _stop(self, works: Collection[Work[Any]]) -> None:
+        def cancel() -> None:
+            for future in filter(None, map(self._busy.get, works)):
+                future.cancel()
+
+        with suppress(RuntimeError):  # The loop is closed.
+            self._loop.call_soon_threadsafe(cancel)
 
     async def _workers(self) -> list[dict[str, Any]]:
         return list((await self.client.scheduler.identity())["workers"].values())
 
-    def _share(self, parcel: Parcel) -> tuple[bytes, Future[None]]:
-        """Send a stage's functions to every worker once, and free them when the caller does."""
+    def _follow(self) -> Surroundings | None:
+        """Look at the caller, and replace workers that hold modules which it has since reloaded."""
+        now = self._observer.look() if self._observer else None
+        if now is not None and self._generation < now.generation:
+            self.call(self._restart())
+            self._generation = now.generation
+        return now
+
+    async def _restart(self) -> None:
+        await self.client.restart_workers(list(await self.client.scheduler.ncores()))
+
+    def _share(self, parcel: Parcel) -> tuple[Surroundings | None, bytes]:
+        """The surroundings of a stage, and its functions, which workers free when the caller does.
+
+        After a step in the caller a stage has a new parcel, though it may keep its token.
+        """
         with self._lock:
+            if parcel not in self._seen:
+                self._seen[parcel] = self._follow()
             if (token := parcel.token) not in self._parcels:
-                surroundings = self._observer.look() if self._observer else None
-                packed = pickle.dumps((parcel, surroundings, context.live_tokens()), protocol=5)
-                self._parcels[self.own(token)] = packed, self._start(self._send(packed))
-                finalize(parcel, self.soon, partial(self.drop, [token])).atexit = False
-            return self._parcels[token]
+                packed = pickle.dumps((parcel, context.live_tokens()), protocol=5)
+                self._parcels[self.own(token)] = packed
+                finalize(parcel, lambda: self.soon(self.drop([token]))).atexit = False
+            return self._seen[parcel], self._parcels[token]
 
     async def _send(self, packed: bytes) -> None:
-        answers = await self.on_workers(residents.receive, packed)
+        answers = await self.on_workers(residents.receive, self.client.id, packed)
         for address, answer in answers.items():
             # A worker that has just died is passed over. Its successor will ask.
             if not isinstance(answer, OSError) and answer != sys.version_info[:2]:
@@ -181,9 +236,11 @@ class Link:
                     f"the caller's mrpipe, on Python {sys.version_info[0]}.{sys.version_info[1]}."
                 )
 
-    async def _run(self, errand: Errand, packed: bytes, shared: Future[None]) -> Report:
+    async def _run(self, errand: Errand, packed: bytes) -> Report:
+        if (token := errand.task.shared.token) not in self._sending:
+            self._sending[token] = self._begin(self._send(packed))
         # One worker that is too busy to answer must not hold up the others.
-        sending = _heeded(asyncio.wrap_future(shared))
+        sending = self._sending[token]
         if (await asyncio.wait([sending], timeout=5))[0]:
             sending.result()
         while (answer := await self._attempt(errand)) is None:
@@ -207,7 +264,7 @@ class Link:
             if answers:
                 return answers[0]
             error = await future.exception()
-        except OSError as lost:
+        except (CancelledError, OSError) as lost:
             raise self.broken() from lost
         finally:
             future.release()

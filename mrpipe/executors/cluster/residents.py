@@ -37,7 +37,7 @@ _SECONDS_BETWEEN_SWEEPS = 5
 class _Guest:
     """What one Dask client has here."""
 
-    parcels: dict[str, tuple[Parcel, Surroundings | None]] = field(default_factory=dict)
+    parcels: dict[str, Parcel] = field(default_factory=dict)
     shelves: dict[str, set[int]] = field(default_factory=dict)
     per_worker: frozenset[str] = frozenset()
 
@@ -58,10 +58,10 @@ class Resident:
         return guest
 
     def receive(self, client: str, packed: bytes) -> None:
-        parcel, surroundings, per_worker = pickle.loads(packed)
+        parcel, per_worker = pickle.loads(packed)
         guest = self.guest(client)
         if parcel.token not in self._dropped and parcel.token not in guest.parcels:
-            guest.parcels[parcel.token], guest.per_worker = (parcel, surroundings), per_worker
+            guest.parcels[parcel.token], guest.per_worker = parcel, per_worker
             self._keep_wanted_values()
 
     async def put(self, client: str, shelf: str, data: bytes) -> int:
@@ -159,38 +159,30 @@ class Errand:
 
     task: Task
     decimals: decimal.Context  # The caller's precision is part of the answer.
+    surroundings: Surroundings | None
     client: str
     key: str
     packed: bytes | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         bare = replace(self.task, shared=Parcel())
-        return _run, (
-            bare,
-            self.task.shared.token,
-            self.decimals,
-            self.client,
-            self.key,
-            self.packed,
-        )
+        return _run, (self.task.shared.token, vars(replace(self, task=bare)))
 
 
-def _run(
-    task: Task, token: str, decimals: decimal.Context, client: str, key: str, packed: bytes | None
-) -> bytes | None:
+def _run(token: str, fields: dict[str, Any]) -> bytes | None:
     """The pickled report, or None if the task has to be sent again, with its functions."""
     from distributed import get_worker
 
-    worker = get_worker()
-    home = on_loop(worker, _prepared(worker, client, key, packed))
+    worker, errand = get_worker(), Errand(**fields)
+    home, task = on_loop(worker, _prepared(worker, errand)), errand.task
     try:
-        task.shared, surroundings = home.guests[client].parcels[token]
+        task.shared = home.guests[errand.client].parcels[token]
     except KeyError:
         return None
-    if surroundings is not None and surroundings != home.adopted:
-        surroundings.adopt()
-        home.adopted = surroundings
-    state = worker.state.tasks[key]
+    if errand.surroundings is not None and errand.surroundings != home.adopted:
+        errand.surroundings.adopt()
+        home.adopted = errand.surroundings
+    state = worker.state.tasks[errand.key]
 
     def give_up(_: int) -> None:
         if state.state == "cancelled":
@@ -198,7 +190,7 @@ def _run(
 
     task.tick = give_up
     try:
-        with decimal.localcontext(decimals):
+        with decimal.localcontext(errand.decimals):
             report = task()
     except Abandoned:
         return None
@@ -207,11 +199,11 @@ def _run(
     return pickle.dumps(report, protocol=5)
 
 
-async def _prepared(worker: Any, client: str, key: str, packed: bytes | None) -> Resident:
-    if packed is not None:
-        resident(worker).receive(client, packed)
+async def _prepared(worker: Any, errand: Errand) -> Resident:
+    if errand.packed is not None:
+        resident(worker).receive(errand.client, errand.packed)
     # The scheduler must hear of this before the task can crash, or another would get the blame.
-    worker.log_event(worker.address, {STARTED: key})
+    worker.log_event(worker.address, {STARTED: errand.key})
     deadline = monotonic() + 0.1
     while worker.batched_stream.buffer and monotonic() < deadline:
         await asyncio.sleep(0.001)

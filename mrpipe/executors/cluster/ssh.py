@@ -14,7 +14,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from distributed import Security, SpecCluster
 from distributed.comm import get_address_host_port, unparse_host_port
@@ -25,14 +25,20 @@ from distributed.utils import LoopRunner
 from mrpipe.errors import WorkerError
 from mrpipe.executors.cluster import node
 from mrpipe.extras import require
+from mrpipe.io.places import PathLike
 from mrpipe.text import printable
-
-if TYPE_CHECKING:
-    from mrpipe.executors.dask import Login
 
 asyncssh = require("asyncssh", "dask")
 
 _SECONDS_TO_STOP = 5
+
+
+class Login(NamedTuple):
+    user: str | None
+    key: PathLike | None
+    port: int | None
+    known_hosts: PathLike | None
+    remote_python: PathLike | None
 
 
 @contextmanager
@@ -133,7 +139,7 @@ class _Node(Process):  # type: ignore[misc]
         self.connection = await asyncssh.connect(self.host, **_connect_options(login))
         if self._closing:  # Ctrl-C came while it was connecting.
             return self.connection.abort()  # type: ignore[no-any-return]
-        python = os.fspath(login.get("remote_python") or sys.executable)
+        python = os.fspath(login.remote_python or sys.executable)
         python = f".{python[1:]}" if python.startswith("~/") else python  # SSH starts at home.
         self.proc = await self.connection.create_process(
             shlex.join([python, "-c", node.SUPERVISE]),
@@ -180,12 +186,12 @@ class _Node(Process):  # type: ignore[misc]
 def _connect_options(login: Login) -> dict[str, Any]:
     """What is not given is left to `~/.ssh`. asyncssh would read `known_hosts=None` as no check."""
     options: dict[str, Any] = {"agent_forwarding": False, "keepalive_interval": 30}
-    if user := login.get("user"):
-        options["username"] = user
-    if port := login.get("port"):
-        options["port"] = port
-    if key := login.get("key"):
-        options["client_keys"] = [os.path.expanduser(key)]
-    if known_hosts := login.get("known_hosts"):
-        options["known_hosts"] = os.path.expanduser(known_hosts)
+    if login.user:
+        options["username"] = login.user
+    if login.port:
+        options["port"] = login.port
+    if login.key:
+        options["client_keys"] = [os.path.expanduser(login.key)]
+    if login.known_hosts:
+        options["known_hosts"] = os.path.expanduser(login.known_hosts)
     return options
