@@ -5,21 +5,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
-from io import BytesIO
-from types import UnionType
 from typing import Any
 
-import cloudpickle
-
+from mrpipe.introspection import ATOMS, fields_of, is_cached, is_frozen
 from mrpipe.pickling import dumps_here, loads
-
-_ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None)})
-
-
-def is_frozen(value: object) -> bool:
-    """Whether it is plain that `value` can never change."""
-    return type(value) in _ATOMS or (type(value) is tuple and all(map(is_frozen, value)))
 
 
 class Snapshot:
@@ -60,7 +49,7 @@ def same(a: Any, b: Any) -> bool:
             continue
         if type(a) is not type(b):
             return False
-        if type(a) in _ATOMS:
+        if type(a) in ATOMS:
             if repr(a) != repr(b) if isinstance(a, float | complex) else a != b:
                 return False
             continue
@@ -76,18 +65,6 @@ def same(a: Any, b: Any) -> bool:
             return False
         pending += zip(left, right)
     return True
-
-
-def is_cached(owner: object, name: object) -> bool:
-    """Whether this field of `owner` is only the memory of a `cached_property`."""
-    return isinstance(getattr(type(owner), str(name), None), cached_property)
-
-
-def fields_of(value: object) -> dict[str, Any]:
-    """The attributes in its `__dict__` and slots, whatever its class says to pickle."""
-    state = object.__getstate__(value)
-    parts = state if isinstance(state, tuple) else (state,)
-    return {name: field for part in parts if part for name, field in part.items()}
 
 
 def _beside_equality(value: Any, caches: set[str]) -> list[tuple[str, Any]]:
@@ -128,23 +105,3 @@ def _plain(part: Any, caches: set[str]) -> Any:
     if type(part) is dict:
         return {name: value for name, value in part.items() if name not in caches} or None
     return part
-
-
-def find_within(value: object, kinds: type | UnionType) -> list[Any]:
-    """The instances of `kinds` that pickling `value` would meet.
-
-    >>> find_within({"a": [1, {2}]}, set)
-    [{2}]
-    """
-    found = []
-
-    class Finder(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, obj: object) -> int | None:
-            if not isinstance(obj, kinds):
-                return None
-            found.append(obj)
-            return 0
-
-    with suppress(Exception):  # What cannot be pickled is reported where it has to be.
-        Finder(BytesIO(), protocol=5).dump(value)
-    return found

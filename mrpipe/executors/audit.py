@@ -4,27 +4,22 @@ from __future__ import annotations
 
 import inspect
 import io
-import sys
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, MappingView, Sized
-from dataclasses import is_dataclass
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from functools import partial
-from itertools import chain
-from types import GeneratorType, MethodType, SimpleNamespace
+from types import GeneratorType
 from typing import Any, NamedTuple
 
-from mrpipe.engine.parcels import PER_WORKER, Parcel
-from mrpipe.errors import RuleError, SerializationError
+from mrpipe.engine.parcels import PER_WORKER
+from mrpipe.errors import RuleError
 from mrpipe.fold import Fold
+from mrpipe.introspection import is_frozen, lazy_within
 from mrpipe.keys import check_key
-from mrpipe.snapshots import Snapshot, fields_of, find_within, is_frozen
+from mrpipe.snapshots import Snapshot
 from mrpipe.stages import Map, Pair, Stage, pairs_of
 from mrpipe.text import printable, show, users_function, where_is
 
-_BUFFERS = (io.StringIO, io.BytesIO)  # Iterators, but ones that hold all of their data.
 
-
-class Culprit(NamedTuple):
+class UserFunction(NamedTuple):
     """A function and its role, which prints as in `mapper words (count.py, line 3)`."""
 
     role: str
@@ -33,14 +28,15 @@ class Culprit(NamedTuple):
     def __str__(self) -> str:
         function = inspect.unwrap(users_function(self.function))
         if inspect.isfunction(call := type(function).__call__):
-            function = MethodType(call, function)
-            return printable(f"{self.role} {type(function.__self__).__name__}.{where_is(function)}")
+            return printable(f"{self.role} {type(function).__name__}.{where_is(call)}")
         return printable(f"{self.role} {where_is(function)}")
 
 
-class _Held(NamedTuple):
+class _Emitted(NamedTuple):
+    """A value as it was when a function handed it on."""
+
     snapshot: Snapshot
-    by: Culprit
+    by: UserFunction
 
     def verify(self) -> None:
         if self.snapshot.changed():
@@ -59,19 +55,19 @@ class Audit:
         reduce, combine = stage.reduce, stage.combine
         if isinstance(reduce, Fold):
             reduce = Fold(
-                partial(self._fold, Culprit("fold's summarize", reduce.summarize), False),
-                partial(self._fold, Culprit("fold's merge", reduce.merge), True),
-                partial(self._finish, Culprit("fold's finish", reduce.finish)),
+                partial(self._fold, UserFunction("fold's summarize", reduce.summarize), False),
+                partial(self._fold, UserFunction("fold's merge", reduce.merge), True),
+                partial(self._finish, UserFunction("fold's finish", reduce.finish)),
             )
         elif reduce is not None:
-            reduce = partial(self._reduce, Culprit("reducer", reduce))
+            reduce = partial(self._reduce, UserFunction("reducer", reduce))
         if combine is not None:
-            combine = partial(self._reduce, Culprit("combiner", combine))
-        map = partial(self._map, Culprit("mapper", stage.map), _losing_nothing(stage.map))
+            combine = partial(self._reduce, UserFunction("combiner", combine))
+        map = partial(self._map, UserFunction("mapper", stage.map), _losing_nothing(stage.map))
         self.stage = Stage(stage.name, map, reduce, combine)
-        self._recent: list[_Held] = []
-        self._older: list[_Held] = []
-        self._states: dict[int, _Held] = {}  # Held only until the fold takes them back.
+        self._recent: list[_Emitted] = []
+        self._older: list[_Emitted] = []
+        self._states: dict[int, _Emitted] = {}  # Watched only until the fold takes them back.
 
     def verify(self, at_end: bool) -> None:
         """Raise if a value changed after it was handed on: a recent one, or at the end, any."""
@@ -79,75 +75,58 @@ class Audit:
         self._older += due
         if at_end:
             due, self._older, self._states = [*self._older, *self._states.values()], [], {}
-        for held in due:
-            held.verify()
+        for emitted in due:
+            emitted.verify()
 
-    def _map(self, by: Culprit, map: Map, key: Any, value: Any) -> Iterator[Pair]:
+    def _map(self, by: UserFunction, map: Map, key: Any, value: Any) -> Iterator[Pair]:
         given = _snapshot((key, value), by, "was given")
         return self._pairs(pairs_of(map(key, value)), given, by)
 
-    def _pairs(self, pairs: Iterator[Pair], given: Snapshot | None, by: Culprit) -> Iterator[Pair]:
+    def _pairs(
+        self, pairs: Iterator[Pair], given: Snapshot | None, by: UserFunction
+    ) -> Iterator[Pair]:
         for pair in pairs:
             check_key(pair[0])
             self._hand_on(pair, by)
             yield pair
         check_unchanged(given, by)
 
-    def _reduce(self, by: Culprit, key: Any, values: list[Any]) -> Any:
-        result = _guarded(by, values, key, values)
+    def _reduce(self, by: UserFunction, key: Any, values: list[Any]) -> Any:
+        result = _call_audited(by, values, key, values)
         if type(result) is not GeneratorType:  # A slip, which the engine reports.
             self._hand_on(result, by)
         return result
 
-    def _fold(self, by: Culprit, merges: bool, values: list[Any]) -> Any:
+    def _fold(self, by: UserFunction, merges: bool, values: list[Any]) -> Any:
         self._take_back(values if merges else ())
-        state = _guarded(by, values, values)
+        state = _call_audited(by, values, values)
         self._take_back([state])  # It may be one object, filled anew for each key.
         if (snapshot := _snapshot(state, by, "gave")) is not None:
-            self._states[id(state)] = _Held(snapshot, by)
+            self._states[id(state)] = _Emitted(snapshot, by)
         return state
 
-    def _finish(self, by: Culprit, state: Any) -> Any:
+    def _finish(self, by: UserFunction, state: Any) -> Any:
         """Nothing reads a state after this, so `finish` may use it up."""
         self._take_back([state])
-        result = _guarded(by, state if type(state) is list else [], state)
+        result = _call_audited(by, state if type(state) is list else [], state)
         self._hand_on(result, by)
         return result
 
     def _take_back(self, states: Iterable[Any]) -> None:
         for state in states:
-            if (held := self._states.pop(id(state), None)) is not None:
-                held.verify()
+            if (emitted := self._states.pop(id(state), None)) is not None:
+                emitted.verify()
 
-    def _hand_on(self, value: object, by: Culprit) -> None:
+    def _hand_on(self, value: object, by: UserFunction) -> None:
         if is_frozen(value):
             return
         if (lazy := lazy_within(value)) is not None:
             raise lazy_result(lazy, by)
         if (snapshot := _snapshot(value, by, "gave")) is not None:
-            self._recent.append(_Held(snapshot, by))
+            self._recent.append(_Emitted(snapshot, by))
 
 
-def sendable(functions: object) -> Parcel:
-    """`functions`, packed for a worker and known to unpack."""
-    try:
-        parcel = Parcel.packed(functions)
-        parcel.open()
-    except SerializationError as error:
-        raise RuleError(str(error), rule="unpicklable") from None
-    # cloudpickle sends the text of a file that is open for reading, so each copy reads it anew.
-    for file in find_within(functions, io.TextIOWrapper):
-        if file not in (sys.stdout, sys.stderr):
-            stage = f"The stage {printable(getattr(functions, 'name', ''))}"
-            raise RuleError(
-                f"{stage} holds the open file {show(getattr(file, 'name', file))}, which workers "
-                f"cannot share. Read it beforehand. Or else: {PER_WORKER}.",
-                rule="unpicklable",
-            )
-    return parcel
-
-
-def check_unchanged(given: Snapshot | None, by: Culprit) -> None:
+def check_unchanged(given: Snapshot | None, by: UserFunction) -> None:
     if given is not None and given.changed():
         raise RuleError(
             f"The {by} changed its input: {show(given.before())} became {show(given.value)}. In "
@@ -157,25 +136,7 @@ def check_unchanged(given: Snapshot | None, by: Culprit) -> None:
         )
 
 
-def lazy_within(value: object) -> object:
-    """An iterator, file or view in `value`, or in its containers and records, or else None."""
-    pending, seen = [value], set()
-    while pending:
-        if is_frozen(item := pending.pop()) or id(item) in seen:
-            continue
-        seen.add(id(item))
-        if isinstance(item, Iterator | MappingView) and not isinstance(item, _BUFFERS):
-            return item
-        if isinstance(item, dict):
-            pending += item.values()
-        elif isinstance(item, list | tuple | deque):
-            pending += item
-        elif isinstance(item, SimpleNamespace) or is_dataclass(type(item)):
-            pending += fields_of(item).values()
-    return None
-
-
-def lazy_result(lazy: object, by: Culprit | str) -> RuleError:
+def lazy_result(lazy: object, by: UserFunction | str) -> RuleError:
     if isinstance(lazy, io.IOBase):
         return RuleError(
             f"The {by} gave the file {show(getattr(lazy, 'name', lazy))} as a file object, which "
@@ -190,17 +151,17 @@ def lazy_result(lazy: object, by: Culprit | str) -> RuleError:
     )
 
 
-def _guarded(by: Culprit, values: list[Any], *arguments: Any) -> Any:
+def _call_audited(by: UserFunction, values: list[Any], *arguments: Any) -> Any:
     """Call the function. The list of `values` is its own, and what is in the list is not."""
     given = None if all(map(is_frozen, values)) else _snapshot(values[:], by, "was given")
     keys = [_snapshot(key, by, "was given") for key in arguments[:-1]]
     result = by.function(*arguments)
-    for each in chain([given], keys):
+    for each in (given, *keys):
         check_unchanged(each, by)
     return result
 
 
-def _snapshot(value: object, by: Culprit, verb: str) -> Snapshot | None:
+def _snapshot(value: object, by: UserFunction, verb: str) -> Snapshot | None:
     if is_frozen(value):
         return None
     try:
@@ -233,7 +194,8 @@ def _to_the_end(pairs: Generator[Any, None, Any], map: Callable[..., Any]) -> It
     lost = yield from pairs
     if isinstance(lost, Iterable) and (not isinstance(lost, Sized) or len(lost)):
         raise RuleError(
-            f"The {Culprit('mapper', map)} has a `yield`, and also returns {show(lost)}. Python "
-            "drops what a generator returns. Write `yield from pairs`, then a bare `return`.",
+            f"The {UserFunction('mapper', map)} has a `yield`, and also returns {show(lost)}. "
+            "Python drops what a generator returns. Write `yield from pairs`, then a bare "
+            "`return`.",
             rule="shape",
         )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 from collections.abc import Collection
 from concurrent.futures import Future
 from dataclasses import replace
@@ -11,11 +13,13 @@ from weakref import WeakKeyDictionary
 
 from mrpipe.engine.executor import Executor, Options
 from mrpipe.engine.failures import caught
-from mrpipe.engine.parcels import Parcel
+from mrpipe.engine.parcels import PER_WORKER, Parcel
 from mrpipe.engine.tasks import Report, Task
 from mrpipe.errors import RuleError, SerializationError
-from mrpipe.executors.audit import Audit, sendable
+from mrpipe.executors.audit import Audit
+from mrpipe.introspection import find_within
 from mrpipe.stages import Stage
+from mrpipe.text import printable, show
 
 
 class Testing(Executor):
@@ -71,3 +75,22 @@ class Testing(Executor):
 
     def __repr__(self) -> str:
         return "Testing()"
+
+
+def sendable(functions: object) -> Parcel:
+    """`functions`, packed for a worker and known to unpack."""
+    try:
+        parcel = Parcel.packed(functions)
+        parcel.open()
+    except SerializationError as error:
+        raise RuleError(str(error), rule="unpicklable") from None
+    # cloudpickle sends the text of a file that is open for reading, so each copy reads it anew.
+    for file in find_within(functions, io.TextIOWrapper):
+        if file not in (sys.stdout, sys.stderr):
+            stage = f"The stage {printable(getattr(functions, 'name', ''))}"
+            raise RuleError(
+                f"{stage} holds the open file {show(getattr(file, 'name', file))}, which workers "
+                f"cannot share. Read it beforehand. Or else: {PER_WORKER}.",
+                rule="unpicklable",
+            )
+    return parcel

@@ -1,9 +1,20 @@
 """Tools that find the bug in a job, a fold or an executor.
 
-`check` sends the job to fresh processes (`panel`, `witness`), and has it run on one input under
-many conditions that must not matter (`examiner`, `trials`). It compares the answers (`answers`,
-`closeness`), shrinks an input on which they differ (`examples`, `search`), and says what is wrong
-(`findings`).
+`check` runs a job many times on one input, each time under conditions that must not change its
+answer. One such run is a trial. Start at `checking.py`, and read down:
+
+    checking.py       `check` and `check_fold`
+    rules.py          which trials an input is put through, and in what order
+    trials.py         a trial's conditions, and its outcome
+    trial_pool.py     the fresh processes of one check
+    trial_process.py  one of them, with `transport.py` to pickle for it and `clock.py` inside it
+    trial_session.py  how it runs a trial
+    resetting.py      when it puts the job's state back, from `saved_state.py`
+    answers.py        whether two trials agree, with `closeness.py` and `jitter.py` for floats
+    examples.py       shrinking example data, as `search.py` has Hypothesis do for a strategy
+    findings.py       the error's words
+
+`check_executor` is apart from all that, in `conformance.py`.
 """
 
 import importlib

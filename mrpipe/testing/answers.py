@@ -12,12 +12,12 @@ from typing import Any
 from mrpipe.jobs import Fanout, Iterate, Pipeline
 from mrpipe.pickling import loads
 from mrpipe.testing.closeness import OUT_OF_RANGE, Gaps, Path, gaps
-from mrpipe.testing.disguises import floats_in
-from mrpipe.testing.trials import Outcome, Step, Trial
+from mrpipe.testing.jitter import floats_in
+from mrpipe.testing.trials import Outcome, Output, Trial
 
 Equal = Callable[[Any, Any], object]
 
-#: Between two runs of the job. More rounding than this is measured, by `Judge._rounding`.
+#: Between two runs of the job. More rounding than this is measured, by `Comparer._rounding`.
 TIGHT = 1e-13
 #: Between the job and a model, which may use another formula.
 LOOSE = 1e-9
@@ -39,33 +39,35 @@ class Answer:
     def value(self) -> Any:
         """The dict, or the exception."""
         if self.outcome.failure is not None:
-            return self.outcome.failure.error
+            return self.outcome.error()
         return None if self.outcome.result is None else loads(self.outcome.result)
 
     @property
     def tolerance(self) -> float:
         """A long sum may round the same way at every step."""
-        return max(TIGHT, self.outcome.pairs * sys.float_info.epsilon)
+        return max(TIGHT, self.outcome.most_pairs * sys.float_info.epsilon)
 
     def has_floats(self) -> bool:
         """Whether any float passed from one function to the next."""
         return self.jittered(0, False).outcome.floats[1] > 0
 
     def only_picks(self, other: Any) -> bool:
-        """Whether each float in this answer and `other` is one that the first step gave."""
-        given = [x for step in self.outcome.steps[:1] for x in floats_in(loads(step.pairs))]
+        """Whether each float in this answer and `other` is one that the first function gave."""
+        given = [x for first in self.outcome.outputs[:1] for x in floats_in(loads(first.pairs))]
         known = {x for x in given if isinstance(x, float)}
         return all(isinstance(x, float) and x in known for x in floats_in([self.value, other]))
 
     def jittered(self, seed: int, spare_round: bool) -> Answer:
         if (jitter := (seed, spare_round)) not in self._jittered:
-            trial = replace(self.trial, jitter=jitter, audited=False, engine=0)
+            trial = replace(self.trial, jitter=jitter, audited=False, engine_split=0)
             self._jittered[jitter] = Answer(trial, self._run)
         return self._jittered[jitter]
 
 
 @dataclass(frozen=True)
-class Judge:
+class Comparer:
+    """Compares answers of this job, by the user's `equal` or else allowing for rounding."""
+
     job: object
     equal: Equal | None
 
@@ -141,14 +143,14 @@ class Judge:
 
 def _magnified(a: Answer, b: Answer) -> bool:
     """Whether the combiners agreed within rounding, and a later function made much of that."""
-    first = next(differing_steps(a, b), None)
+    first = next(differing_outputs(a, b), None)
     return first is None or first.role not in ("combiner", "fold")
 
 
-def differing_steps(a: Answer, b: Answer, ordered: bool = True) -> Iterator[Step]:
-    """The steps of `b` that gave other pairs than those of `a`, by more than rounding."""
+def differing_outputs(a: Answer, b: Answer, ordered: bool = True) -> Iterator[Output]:
+    """The outputs of `b` that differ from those of `a` by more than rounding."""
     form: Any = list if ordered else dict
-    for ours, theirs in zip(a.outcome.steps, b.outcome.steps):
+    for ours, theirs in zip(a.outcome.outputs, b.outcome.outputs):
         try:
             if ours.pairs == theirs.pairs:
                 continue

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mrpipe.combinators import mapreducer, pipeline
@@ -13,22 +13,20 @@ from mrpipe.fold import Fold, identity
 from mrpipe.jobs import Job, Step
 from mrpipe.slips import check_function
 from mrpipe.stages import Pair
-from mrpipe.testing.answers import Equal, Judge
-from mrpipe.testing.examiner import Examiner, Model
+from mrpipe.testing.answers import Comparer, Equal
 from mrpipe.testing.examples import Example
 from mrpipe.testing.findings import Finding
-from mrpipe.testing.panel import Panel
+from mrpipe.testing.rules import Checker, Model
 from mrpipe.testing.search import inside_given, is_strategy, off_the_deadline, search
-from mrpipe.testing.witness import importing_for_check
+from mrpipe.testing.trial_pool import TrialPool
+from mrpipe.testing.trial_process import importing_for_check
 from mrpipe.text import show
 
-Fault = tuple[Finding, Example]
-
 _EXAMPLES = 100
-_MODELLED = 300  # A wrong limit shows on few inputs, and a model takes only one run of each.
+_EXAMPLES_WITH_MODEL = 300  # A wrong limit shows on few inputs, and a model takes one run of each.
 _SHRINKS = 500
 _LARGEST = 3  # So many of a strategy's examples get every trial.
-_SCOUTED = 20
+_RESEEDED = 20  # And so many get further hash seeds.
 
 
 def check(
@@ -110,67 +108,81 @@ def _verdict(
         check_function(equal, "equal= test", "a", "b")
     job = step if isinstance(step, Job) else pipeline(step)
     example = None if is_strategy(inputs) else Example.of(inputs, job)
-    with off_the_deadline(), Panel(job) as panel:
+    with off_the_deadline(), TrialPool(job) as pool:
         try:
-            panel.convene()
+            pool.start()
         except RuleError as error:  # It takes no records to show this.
-            data = {} if example is None else example.shrunk(lambda _: True, _SHRINKS).data
+            data = {} if example is None else replace(example, rows=[]).data
             return Finding(error.rule, str(error)).exception(shown(data))
-        examiner = Examiner(panel, Judge(job, equal), model, any_order)
-        examples = [] if example is None else [example]
-        fault = _searched(examiner, inputs, examples) if example is None else None
-        examples.sort(key=lambda each: len(each.rows), reverse=True)
-        fault = fault or _among(examiner, examples[:_LARGEST], None)
-        if fault is None:
-            varied = len(examples) >= _SCOUTED or inside_given()
-            with closing(examiner.recruit(examples[:_SCOUTED], varied)) as recruits:
-                faults = (_among(examiner, examples[:_SCOUTED], "_processes") for _ in recruits)
-                fault = next(filter(None, faults), None)
-    return fault and fault[0].exception(shown(fault[1].data))
+        checker = Checker(pool, Comparer(job, equal), model, any_order)
+        found = (
+            _on_strategy(checker, inputs) if example is None else _on_examples(checker, [example])
+        )
+    return None if found is None else found.finding.exception(shown(found.example.data))
 
 
-def _among(examiner: Examiner, examples: list[Example], only: str | None) -> Fault | None:
-    for example in examples:
-        if (finding := examiner.examine(example, True, only)) is not None:
-            best = _Smallest(examiner, finding, example, thorough=True)
-            example.shrunk(best.fails, _SHRINKS)
-            return best.fault
+def _on_strategy(checker: Checker, strategy: Any) -> _Smallest | None:
+    """Give many inputs the quick trials. If all pass, give the largest of them the rest."""
+    found: _Smallest | None = None
+    passed: list[Example] = []
+
+    def fails(data: Any) -> bool:
+        nonlocal found
+        example = Example.of(data, checker.pool.job)
+        if found is not None:
+            return found.fails(example)
+        only = None if len(passed) < _EXAMPLES else "model"
+        if (finding := checker.examine(example, thorough=False, only=only)) is None:
+            passed.append(example)
+            return False
+        found = _Smallest(checker, finding, example, thorough=False)
+        return True
+
+    search(strategy, fails, _EXAMPLES if checker.model is None else _EXAMPLES_WITH_MODEL)
+    passed.sort(key=lambda each: len(each.rows), reverse=True)
+    return found or _on_examples(checker, passed[:_RESEEDED])
+
+
+def _on_examples(checker: Checker, examples: list[Example]) -> _Smallest | None:
+    """Give the first few every trial. If they pass, try them all under further hash seeds."""
+    if found := _first_shrunk(checker, examples[:_LARGEST]):
+        return found
+    varied = len(examples) >= _RESEEDED or inside_given()
+    with closing(checker.suspect_seeds(examples, varied)) as seeds:
+        for seed in seeds:
+            with checker.pool.with_seed(seed):
+                if found := _first_shrunk(checker, examples, only="processes"):
+                    return found
     return None
 
 
-def _searched(examiner: Examiner, strategy: Any, passed: list[Example]) -> Fault | None:
-    best: _Smallest | None = None
-
-    def fails(data: Any) -> bool:
-        nonlocal best
-        example = Example.of(data, examiner.panel.job)
-        if best is not None:
-            return best.fails(example)
-        only = None if len(passed) < _EXAMPLES else "_model"
-        if (finding := examiner.examine(example, False, only)) is None:
-            passed.append(example)
-            return False
-        best = _Smallest(examiner, finding, example, thorough=False)
-        return True
-
-    search(strategy, fails, _EXAMPLES if examiner.model is None else _MODELLED)
-    return None if best is None else best.fault
+def _first_shrunk(
+    checker: Checker, examples: list[Example], only: str | None = None
+) -> _Smallest | None:
+    for example in examples:
+        if (finding := checker.examine(example, thorough=True, only=only)) is not None:
+            found = _Smallest(checker, finding, example, thorough=True)
+            example.shrunk(found.fails, _SHRINKS)
+            return found
+    return None
 
 
+@dataclass
 class _Smallest:
-    """The last input to show the first fault. A shrinker offers it only smaller ones."""
+    """The last input to break the first one's rule. A shrinker offers it only smaller ones."""
 
-    def __init__(
-        self, examiner: Examiner, finding: Finding, example: Example, thorough: bool
-    ) -> None:
-        self.fault = finding, example
-        self._examine = partial(examiner.examine, thorough=thorough, only=finding.family)
-        self._tries = 0
+    checker: Checker
+    finding: Finding
+    example: Example
+    thorough: bool
+    tries: int = 0
 
     def fails(self, example: Example) -> bool:
-        self._tries += 1
-        finding = self._examine(example) if self._tries <= 2 * _SHRINKS else None
-        if finding is None or finding.rule != self.fault[0].rule:
+        self.tries += 1
+        if self.tries > 2 * _SHRINKS:
             return False
-        self.fault = finding, example
+        finding = self.checker.examine(example, self.thorough, only=self.finding.family)
+        if finding is None or finding.rule != self.finding.rule:
+            return False
+        self.finding, self.example = replace(finding, family=self.finding.family), example
         return True

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from datetime import UTC, date, datetime
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 # Eleven years and some, so that every field of a date and time moves, the weekday too.
@@ -17,8 +17,8 @@ LEAP = ((4056 * 24 + 7) * 60 + 13) * 60 + 17
 class Clock:
     """Takes over `time` and `datetime.now`, which then run `ahead` by so many seconds."""
 
-    def __init__(self, ahead: int) -> None:
-        self.ahead = ahead
+    def __init__(self) -> None:
+        self.ahead = 0
         for name in ("time", "monotonic", "perf_counter"):
             setattr(time, name, self._shifted(getattr(time, name), 1))
             setattr(time, f"{name}_ns", self._shifted(getattr(time, f"{name}_ns"), 10**9))
@@ -33,6 +33,12 @@ class Clock:
 
     def _shifted(self, read: Callable[[], Any], unit: int) -> Callable[[], Any]:
         return _Unbound(wraps(read)(lambda: read() + self.ahead * unit))
+
+
+@cache
+def the_clock() -> Clock:
+    """This process's clock, which the first call installs."""
+    return Clock()
 
 
 def _defaulting(function: Callable[..., Any], place: int, present: Callable[[], Any]) -> Any:

@@ -23,8 +23,7 @@ from mrpipe.stages import Pair, reference
 from mrpipe.testing.strategies import spellings
 from mrpipe.text import show
 
-# A case gives what the executor did, and what it should have done.
-Outcome = tuple[Any, Any]
+GotAndExpected = tuple[Any, Any]
 
 _PLAIN = Inline(progress=False)
 _NUMBERS = {n: n for n in range(60)}
@@ -75,7 +74,7 @@ def _started(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
     return future
 
 
-def _first_difference(got: Any, expected: Any) -> Outcome:
+def _first_difference(got: Any, expected: Any) -> GotAndExpected:
     if isinstance(got, dict) and isinstance(expected, dict):
         got, expected = list(got.items()), list(expected.items())
     if isinstance(got, list) and isinstance(expected, list):
@@ -103,7 +102,7 @@ def _error_of(job: AnyJob, executor: Executor) -> BaseException | None:
     return None
 
 
-def _order(executor: Executor) -> Outcome:
+def _order(executor: Executor) -> GotAndExpected:
     """Keys come in the order first emitted, and values in input order, however tasks are timed."""
 
     def slow_start(key: int, n: int) -> list[Pair]:
@@ -114,7 +113,7 @@ def _order(executor: Executor) -> Outcome:
     return got, reference(_by_remainder, _listed, _NUMBERS.items())
 
 
-def _inputs(executor: Executor) -> Outcome:
+def _inputs(executor: Executor) -> GotAndExpected:
     """Empty, lazy and large inputs give the same answers as any other."""
     job: AnyJob = mapreducer(_by_remainder, _listed)
     large: dict[Any, Any] = {0: "x" * 2**21, 1: b"", 2: ("sum", 1, 2)}
@@ -123,7 +122,7 @@ def _inputs(executor: Executor) -> Outcome:
     return got, [{}, reference(_by_remainder, _listed, _NUMBERS.items()), large]
 
 
-def _keys(executor: Executor) -> Outcome:
+def _keys(executor: Executor) -> GotAndExpected:
     """Equal keys of any type make one group, named by the first."""
     data = dict(enumerate([key for family in spellings() for key in family if _is_plain(key)] * 2))
     builtin = {n: key for n, key in data.items() if type(key).__module__ == "builtins"}
@@ -135,7 +134,7 @@ def _is_plain(key: object) -> bool:
     return type(key).__module__ != "numpy"  # The workers need not have it.
 
 
-def _classes(executor: Executor) -> Outcome:
+def _classes(executor: Executor) -> GotAndExpected:
     """Instances of a class that workers cannot import come home as that class."""
 
     @dataclass(frozen=True)
@@ -152,14 +151,14 @@ def _classes(executor: Executor) -> Outcome:
     return got, reference(boxed, _listed, _NUMBERS.items())
 
 
-def _cuts(executor: Executor) -> Outcome:
+def _cuts(executor: Executor) -> GotAndExpected:
     """A combiner sees the same splits as on Sequential, so that floats agree bit for bit."""
     job: AnyJob = mapreducer(lambda _, n: [(n % 2, n)], _listed, combine=_listed)
     data = {n: n for n in range(300)}
     return job(data, executor=executor), job(data, executor=_PLAIN)
 
 
-def _composition(executor: Executor) -> Outcome:
+def _composition(executor: Executor) -> GotAndExpected:
     """Pipelines, fanout, cogroup and iterate give what they give on Sequential."""
     halves: AnyJob = iterate(mapreducer(lambda key, n: [(key // 2, n / 3)], folds.sum), 2)
     sides = fanout(left=halves, right=map_values(float) | dict)
@@ -167,7 +166,7 @@ def _composition(executor: Executor) -> Outcome:
     return job(_NUMBERS, executor=executor), job(_NUMBERS, executor=_PLAIN)
 
 
-def _fresh_code(executor: Executor) -> Outcome:
+def _fresh_code(executor: Executor) -> GotAndExpected:
     """Each run uses its own functions and data, however like the last run's they look."""
     factor = [0]
     job: AnyJob = map_values(lambda n: n * factor[0])
@@ -177,7 +176,7 @@ def _fresh_code(executor: Executor) -> Outcome:
     return got, [{"n": 2}, {"n": 3}, {"n": 6}]
 
 
-def _counters(executor: Executor) -> Outcome:
+def _counters(executor: Executor) -> GotAndExpected:
     """Each record is counted once, and skipped records are listed once, in input order."""
 
     def inverse(key: int, n: int) -> Iterator[Pair]:
@@ -189,7 +188,7 @@ def _counters(executor: Executor) -> Outcome:
     return got, [{"records": 57}, [0, 25, 50], 57]
 
 
-def _failures(executor: Executor) -> Outcome:
+def _failures(executor: Executor) -> GotAndExpected:
     """The caller gets the user's own exception, for the earliest record, with a note."""
 
     def fail(key: int, n: Any) -> list[Pair]:
@@ -204,7 +203,7 @@ def _failures(executor: Executor) -> Outcome:
     return got, [("LookupError(3)", True)] * 2
 
 
-def _awkward_failures(executor: Executor) -> Outcome:
+def _awkward_failures(executor: Executor) -> GotAndExpected:
     """StopIteration, an invalid key and an exception that does not pickle all end the run."""
 
     def locked(n: int) -> None:
@@ -222,13 +221,13 @@ def _awkward_failures(executor: Executor) -> Outcome:
     return got, [RuntimeError.__name__, InvalidKeyError.__name__, LookupError.__name__]
 
 
-def _nesting(executor: Executor) -> Outcome:
+def _nesting(executor: Executor) -> GotAndExpected:
     """A job can be called inside a task."""
     job: AnyJob = map_values(lambda n: map_values(abs)({"n": -n}, executor=executor)["n"])
     return job(_NUMBERS, executor=executor), _NUMBERS
 
 
-def _sharing(executor: Executor) -> Outcome:
+def _sharing(executor: Executor) -> GotAndExpected:
     """Two threads can run jobs on it at once."""
 
     def scaled(factor: int) -> dict[int, int]:

@@ -8,8 +8,8 @@ from typing import Any
 
 from mrpipe.engine.failures import add_note
 from mrpipe.errors import RuleError
-from mrpipe.testing.answers import LOOSE, TIGHT, Answer, Judge, differing_steps
-from mrpipe.testing.trials import Outcome, Trial, cut
+from mrpipe.testing.answers import LOOSE, TIGHT, Answer, Comparer, differing_outputs
+from mrpipe.testing.trials import Outcome, Trial
 from mrpipe.text import printable, show
 
 _WIDTH = 500
@@ -89,30 +89,7 @@ class Finding:
     answers: tuple[Any, ...] = ()
     differing: tuple[Any, ...] = ()  # The keys whose values differ.
     error: BaseException | None = None
-    family: str = ""  # Of the trials that found it, if it took more than the first.
-
-    @classmethod
-    def broken(cls, outcome: Outcome) -> Finding:
-        assert outcome.broken is not None
-        rule, message = outcome.broken
-        # Such a message names its function, which need not be the last one that ran.
-        return cls(rule, message, outcome.stage if ", line " in message else outcome.where)
-
-    @classmethod
-    def raised(cls, outcome: Outcome) -> Finding:
-        assert outcome.failure is not None
-        error = outcome.failure.error
-        for note in (
-            outcome.where and f"mrpipe: in {outcome.where}",
-            outcome.failure.worker_traceback,
-        ):
-            if note and note not in getattr(error, "__notes__", ()):
-                add_note(error, note)
-        return cls(f"the job raises {type(error).__name__}", error=error)
-
-    @classmethod
-    def raised_by_model(cls, error: Exception) -> Finding:
-        return cls(f"the model raises {type(error).__name__}", error=error)
+    family: str | None = None  # Of the trials that found it, if it took more than the first.
 
     def exception(self, data: Any) -> BaseException:
         """What to raise, given the smallest input."""
@@ -140,34 +117,48 @@ class Finding:
         return texts
 
 
-def disagreement(rule: str, label: str, base: Answer, other: Answer, judge: Judge) -> Finding:
+def broken(outcome: Outcome) -> Finding:
+    """One trial broke a rule by itself."""
+    assert outcome.broken is not None
+    rule, message = outcome.broken
+    # Such a message names its function, which need not be the last one that ran.
+    return Finding(rule, message, outcome.stage if ", line " in message else outcome.where)
+
+
+def raised(who: str, error: BaseException) -> Finding:
+    """The job or the model raised an exception of its own."""
+    return Finding(f"the {who} raises {type(error).__name__}", error=error)
+
+
+def disagreement(rule: str, label: str, base: Answer, other: Answer, comparer: Comparer) -> Finding:
+    """Two trials gave different answers. `label` describes the second."""
     roles = _SUSPECTS.get(rule, ("mapper", "reducer", "fold", "step"))
-    step = next((s for s in differing_steps(base, other, rule != "order") if s.role in roles), None)
-    where = step.where if step else other.outcome.where
-    if rule == "combiner" and (step.role == "fold" if step else ", the fold " in where):
+    outputs = differing_outputs(base, other, ordered=rule != "order")
+    first = next((output for output in outputs if output.role in roles), None)
+    where = first.where if first else other.outcome.where
+    if rule == "combiner" and (first.role == "fold" if first else ", the fold " in where):
         rule, label = "fold", label.replace("combined", "summarized")
-    for answer in (base, other):
-        if answer.outcome.failure is not None:
-            Finding.raised(answer.outcome)  # For the note with its traceback.
     answers = base.value, other.value
     labels = _LESSONS[rule][1], label
-    return Finding(rule, "", where, labels, answers, _differing(*answers, judge, TIGHT))
+    return Finding(rule, "", where, labels, answers, _differing(*answers, comparer, TIGHT))
 
 
-def mismatch(answer: Answer, expected: dict[Any, Any], judge: Judge) -> Finding:
+def mismatch(answer: Answer, expected: dict[Any, Any], comparer: Comparer) -> Finding:
+    """The job's answer is not the model's."""
     got, title = answer.value, _LESSONS["model"][0]
     for word, some, others in ("lacks", expected, got), ("has in excess", got, expected):
         if keys := [key for key in some if key not in others]:
             title += f" The job {word} the keys {show(keys)}."
     # The model cannot say which of several stages is at fault.
-    steps = answer.outcome.steps
-    where = "; ".join(step.where for step in steps) if len(steps) <= 2 else ""
-    differing = _differing(got, expected, judge, LOOSE)
+    outputs = answer.outcome.outputs
+    where = "; ".join(output.where for output in outputs) if len(outputs) <= 2 else ""
+    differing = _differing(got, expected, comparer, LOOSE)
     return Finding("model", title, where, ("the job", "the model"), (got, expected), differing)
 
 
-def describe_cut(trial: Trial, most: int) -> str:
-    sizes = [len(piece) for piece in cut([None] * most, trial.sizes)]
+def describe_cut(trial: Trial, count: int) -> str:
+    """How this trial combines a group of `count` values."""
+    sizes = [len(piece) for piece in trial.pieces([None] * count)]
     pieces = "as one piece" if len(sizes) == 1 else f"in pieces of {show(sizes)[1:-1]}"
     more = {
         "once": "",
@@ -178,13 +169,13 @@ def describe_cut(trial: Trial, most: int) -> str:
     return f"combined {pieces}{more}" + (", and pickled" if trial.objects == "copied" else "")
 
 
-def _differing(a: Any, b: Any, judge: Judge, tolerance: float) -> tuple[Any, ...]:
+def _differing(a: Any, b: Any, comparer: Comparer, tolerance: float) -> tuple[Any, ...]:
     if not (isinstance(a, dict) and isinstance(b, dict)):
         return ()
     return tuple(
         key
         for key in a | b
-        if key not in a or key not in b or judge.gaps({0: a[key]}, {0: b[key]}, tolerance, False)
+        if key not in a or key not in b or comparer.gaps({0: a[key]}, {0: b[key]}, tolerance, False)
     )
 
 

@@ -1,4 +1,11 @@
-"""`trace`: every record's way through a job, to print, to draw and to question."""
+"""`trace`: every record's way through a job, to print, to draw and to question.
+
+model.py            what a trace holds
+recording.py        runs the job and links its steps; `stage_recording.py` looks inside a stage
+excerpts.py         which part of a trace to show, with each value shortened by `brief.py`
+terminal.py         that part as tables
+page.py             that part as HTML, from `page.html` and the `figure.*` files
+"""
 
 from __future__ import annotations
 

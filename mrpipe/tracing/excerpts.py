@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from mrpipe.text import counted
@@ -18,21 +19,15 @@ class Excerpt(NamedTuple):
     """A step, and the part of it to show. `skipped` steps come just before it."""
 
     step: StepTrace
-    splits: Sequence[Split]
-    groups: Sequence[Row]
+    shown: StepTrace
     skipped: int
-
-    @property
-    def part(self) -> StepTrace:
-        """What is shown, as a step of its own."""
-        return StepTrace(self.step.kind, "", (), self.splits, self.groups)
 
 
 def excerpts(steps: Sequence[StepTrace], most_steps: int, most_lines: int) -> list[Excerpt]:
     """The first and last steps. One that needs more than `most_lines` is cut well below that."""
     chosen = _ends(range(len(steps)), most_steps)
     return [
-        Excerpt(steps[index], *_shown(steps[index], most_lines), index - before - 1)
+        Excerpt(steps[index], _shown(steps[index], most_lines), index - before - 1)
         for before, index in zip([-1, *chosen], chosen)
     ]
 
@@ -70,7 +65,7 @@ def notes(excerpt: Excerpt) -> Iterator[str]:
             f"for {brief(output.key)}, and a normal run gives {output.text}, which is shown. "
             "Unless that is rounding, the combiner is not lawful."
         )
-    whole, shown = _sizes(step), _sizes(excerpt.part)
+    whole, shown = _sizes(step), _sizes(excerpt.shown)
     missing = [
         f"{size - shown[noun]:,} of {counted(size, noun)}"
         for noun, size in whole.items()
@@ -80,7 +75,7 @@ def notes(excerpt: Excerpt) -> Iterator[str]:
         yield f"Left out: {', '.join(missing)}."
 
 
-def gap(excerpt: Excerpt) -> str:
+def skipped_note(excerpt: Excerpt) -> str:
     return f"Left out: {counted(excerpt.skipped, 'step')}."
 
 
@@ -94,17 +89,18 @@ def _sizes(step: StepTrace) -> dict[str, int]:
     }
 
 
-def _shown(step: StepTrace, most: int) -> tuple[Sequence[Split], Sequence[Row]]:
+def _shown(step: StepTrace, most: int) -> StepTrace:
     """The first records of each split and their first pairs, followed through to their outputs."""
     left = sum(len(row.made) or 1 for split in step.splits for row in split.rows)
     if max(left, len(step.splits), len(step.outputs)) <= most:
-        return step.splits, step.groups
+        return step
     chosen = _ends(step.splits, _MOST_SPLITS)
     lines = max(most // 2 // len(chosen), 1)
     splits = [_start_of(split, lines) for split in chosen]
-    sent = set(StepTrace(step.kind, "", (), splits, ()).items())
+    sent = set(replace(step, splits=splits, groups=()).items())
     groups = [row for row in step.groups if _reached(row.item, sent) or not row.item.sources]
-    return splits, [Row(item, made[: most // 2]) for item, made in groups[:most]]
+    groups = [Row(item, made[: most // 2]) for item, made in groups[:most]]
+    return replace(step, splits=splits, groups=groups)
 
 
 def _start_of(split: Split, lines: int) -> Split:

@@ -13,7 +13,7 @@ from typing import Any
 
 from mrpipe.text import counted
 from mrpipe.tracing.brief import brief, clipped
-from mrpipe.tracing.excerpts import Excerpt, costs, excerpts, gap, heading, notes
+from mrpipe.tracing.excerpts import Excerpt, costs, excerpts, heading, notes, skipped_note
 from mrpipe.tracing.model import Item, Origin, Row, Split, StepTrace
 
 _HUES = [255, 55, 150, 325, 20, 200, 100, 290, 175, 350, 125, 225]
@@ -40,8 +40,10 @@ def figure(title: str, steps: Sequence[StepTrace]) -> str:
 
 
 class _Painter:
+    """Writes the shown steps. Items are numbered for the script, and coloured by their keys."""
+
     def __init__(self, steps: Sequence[StepTrace], shown: Sequence[Excerpt]) -> None:
-        items = (item for excerpt in shown for item in excerpt.part.items())
+        items = (item for excerpt in shown for item in excerpt.shown.items())
         self.numbers = {item: number for number, item in enumerate(items)}
         self.links = _links(steps, self.numbers)
         self.hues: dict[Any, int] = {}
@@ -53,33 +55,34 @@ class _Painter:
         measures = (
             _tag("cost", _text("measure", name), _text("figure", n)) for name, n in costs(step)
         )
-        return (_text("gap", gap(excerpt)) if excerpt.skipped else "") + _tag(
+        return (_text("gap", skipped_note(excerpt)) if excerpt.skipped else "") + _tag(
             "step",
             _tag("head", _text("kind", kind), _text("name", name), _tag("costs", *measures)),
             *(_text("note", note) for note in notes(excerpt)),
             *(_column(number, *column) for number, column in enumerate(_columns(step))),
-            _tag("splits", *map(self._split, excerpt.splits)),
-            _tag("groups", *(self._group(row, step.shuffles) for row in excerpt.groups)),
+            _tag("splits", *map(self._split, excerpt.shown.splits)),
+            _tag("groups", *(self._group(row, step.shuffles) for row in excerpt.shown.groups)),
         )
 
     def _split(self, split: Split) -> str:
         rows = (
-            self._row(self._chip(record, 0, self.painted.get(record.sources[0])), pairs, 1)
+            self._row(self._item(record, 0, self.painted.get(record.sources[0])), pairs, 1)
             for record, pairs in split.rows
         )
         return _tag(
             "split",
             _text("label", clipped(split.name, 30)),
             _tag("rows", *rows),
-            _tag("stack", *(self._chip(item, 2, self._hue(item)) for item in split.combined)),
+            _tag("stack", *(self._item(item, 2, self._hue(item)) for item in split.combined)),
         )
 
     def _group(self, row: Row, keyed: bool) -> str:
-        return self._row(self._chip(row.item, 3, self._hue(row.item) if keyed else None), row[1], 4)
+        hue = self._hue(row.item) if keyed else None
+        return self._row(self._item(row.item, 3, hue), row.made, 4)
 
     def _row(self, first: str, made: Sequence[Item], column: int) -> str:
-        chips = (self._chip(item, column, self._hue(item)) for item in made)
-        return _tag("row", first, _tag("stack", *chips))
+        items = (self._item(item, column, self._hue(item)) for item in made)
+        return _tag("row", first, _tag("stack", *items))
 
     def _hue(self, item: Item) -> int:
         number = len(self.hues)  # Past the chosen hues, the golden angle keeps neighbours apart.
@@ -87,7 +90,7 @@ class _Painter:
             item.key, _HUES[number] if number < len(_HUES) else number * 137 % 360
         )
 
-    def _chip(self, item: Item, column: int, hue: int | None) -> str:
+    def _item(self, item: Item, column: int, hue: int | None) -> str:
         self.painted[item] = hue
         attributes: dict[str, object] = {"item": self.numbers[item], "column": column}
         attributes["sources"] = " ".join(map(str, _ones(self.links.get(item, 0))))
@@ -137,7 +140,7 @@ def _links(steps: Sequence[StepTrace], numbers: dict[Item, int]) -> dict[Item, i
             bits = 0
             for source in item.sources:
                 more = 1 << numbers[source] if source in numbers else behind.get(source, 0)
-                bits = bits | more if bits else more
+                bits = bits | more if bits else more  # A lone source's large int is shared.
             if bits:
                 behind[item] = bits
     return behind

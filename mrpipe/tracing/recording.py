@@ -17,7 +17,7 @@ from mrpipe.stages import Stage
 from mrpipe.text import counted, name_of
 from mrpipe.tracing.brief import brief
 from mrpipe.tracing.model import Item, Origin, Row, Split, StepTrace
-from mrpipe.tracing.watching import Upstream, Watcher
+from mrpipe.tracing.stage_recording import StageRecorder, Upstream
 
 _HERE = Inline(progress=False)
 
@@ -86,21 +86,21 @@ class Recorder(Session):
 
     def stage(self, sides: Sequence[tuple[Stage, Data]], executor: Executor) -> Ordered:
         stage, flows, self._sides = sides[0][0], self._sides or [("split", self._flow)], []
-        watcher = Watcher(stage, self._splits)
-        watched = [
-            (watcher.watched(side, name, flow.at), data)
+        recorder = StageRecorder(stage, self._splits)
+        wrapped = [
+            (recorder.wrapped(side, name, flow.at), data)
             for (side, data), (name, flow) in zip(sides, flows)
         ]
-        output = super().stage(watched, executor)
+        output = super().stage(wrapped, executor)
         step = StepTrace(
             "stage",
             stage.name,
             self._within,
-            *watcher.finish(output),
+            *recorder.finish(output),
             number=next(self._numbers),
             shuffles=stage.reduce is not None,
             combines=stage.combines,
-            otherwise=watcher.otherwise,
+            otherwise=recorder.otherwise,
         )
         self.steps.append(step)
         self._flow = _Flow(step.outputs)

@@ -11,7 +11,7 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 
 from mrpipe.tracing.brief import brief, clipped
-from mrpipe.tracing.excerpts import Excerpt, costs, excerpts, gap, heading, notes
+from mrpipe.tracing.excerpts import Excerpt, costs, excerpts, heading, notes, skipped_note
 from mrpipe.tracing.model import Item, StepTrace
 
 # ASCII, which any terminal and any pipe can take.
@@ -42,16 +42,16 @@ def tables(steps: Sequence[StepTrace]) -> str:
 def _paragraphs(excerpt: Excerpt) -> Iterator[RenderableType]:
     step = excerpt.step
     if excerpt.skipped:
-        yield gap(excerpt)
+        yield skipped_note(excerpt)
     yield ": ".join(heading(step))
     if step.kind == "stage":
         yield _map_side(excerpt)
     if step.shuffles:
-        rows = [(brief(group.key), group.text, made.text) for group, [made] in excerpt.groups]
+        rows = [(brief(group.key), group.text, made.text) for group, [made] in excerpt.shown.groups]
         yield _table(["key", "shuffle", "reduce"], rows)
     elif step.kind != "stage":
-        given = [_record(row.item) for split in excerpt.splits for row in split.rows]
-        made = [_record(item) for row in excerpt.groups for item in row.made]
+        given = [_record(row.item) for split in excerpt.shown.splits for row in split.rows]
+        made = [_record(item) for row in excerpt.shown.groups for item in row.made]
         yield _table(["takes", "gives"], list(zip_longest(given, made, fillvalue="")))
     if lines := [*(f"{name}: {value}" for name, value in costs(step)), *notes(excerpt)]:
         yield "\n".join(lines)
@@ -59,7 +59,7 @@ def _paragraphs(excerpt: Excerpt) -> Iterator[RenderableType]:
 
 def _map_side(excerpt: Excerpt) -> Table:
     rows: list[tuple[str, ...]] = []
-    for split in excerpt.splits:
+    for split in excerpt.shown.splits:
         records, pairs = [], []
         for record, made in split.rows:
             records += [_record(record), *[""] * (len(made) - 1)]

@@ -1,4 +1,4 @@
-"""Values that a lawful job cannot tell from the originals: equal, or within a rounding error."""
+"""Moving the floats in any value by a rounding error, to see how far a job's answer follows."""
 
 from __future__ import annotations
 
@@ -8,43 +8,6 @@ import pickle
 import sys
 from collections.abc import Callable
 from typing import Any
-
-from mrpipe.pickling import dumps_here, loads
-from mrpipe.snapshots import is_frozen
-
-_DEPTH = 3
-
-
-def copied(value: Any) -> Any:
-    """As another process would get it."""
-    return loads(dumps_here(value))
-
-
-class Interner:
-    """Makes equal values one object.
-
-    >>> intern = Interner()
-    >>> intern([1]) is intern([1])
-    True
-    """
-
-    def __init__(self) -> None:
-        self._known: dict[bytes, Any] = {}
-
-    def __call__(self, value: Any) -> Any:
-        if isinstance(value, float) and math.isnan(value):
-            return value
-        return self._known.setdefault(dumps_here(value), value)
-
-
-def with_leaves(value: Any, change: Callable[[Any], Any], depth: int = _DEPTH) -> Any:
-    """`value`, with the immutable things in its lists and dicts changed in place."""
-    if is_frozen(value):
-        return change(value) if value == value else value
-    if type(value) in (list, dict) and depth:
-        for place in range(len(value)) if type(value) is list else value:
-            value[place] = with_leaves(value[place], change, depth - 1)
-    return value
 
 
 class Jitter:
@@ -110,18 +73,18 @@ def _is_float(value: Any) -> bool:
 def _with_floats(value: Any, change: Callable[[Any], Any]) -> Any:
     """A copy with each float changed. Pickle already knows the way to them in any object."""
     file = io.BytesIO()
-    out = _Out(file, 4)
+    out = _FloatsAside(file, 4)
     out.aside = []
     try:
         out.dump(value)
-        back = _Back(io.BytesIO(file.getvalue()))
+        back = _FloatsBack(io.BytesIO(file.getvalue()))
         back.aside = [each if callable(each) else change(each) for each in out.aside]
         return back.load()
     except Exception:
         return value
 
 
-class _Out(pickle.Pickler):
+class _FloatsAside(pickle.Pickler):
     aside: list[Any]
 
     def persistent_id(self, obj: Any) -> str | None:
@@ -131,7 +94,7 @@ class _Out(pickle.Pickler):
         return str(len(self.aside) - 1)
 
 
-class _Back(pickle.Unpickler):
+class _FloatsBack(pickle.Unpickler):
     aside: list[Any]
 
     def persistent_load(self, number: str) -> Any:

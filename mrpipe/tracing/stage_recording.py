@@ -4,7 +4,7 @@ The engine does the grouping. Each value travels with its item, so a combiner's 
 learns from its arguments what it was given.
 
 A stage that combines must give what a normal run gives, and a normal run cuts where it likes. So it
-runs with only its mapper watched, and copies of its pairs then go through the engine again, in the
+runs with only its mapper wrapped, and copies of its pairs then go through the engine again, in the
 splits that the trace shows. No mapper is called twice.
 """
 
@@ -24,8 +24,9 @@ from mrpipe.engine.executor import Inline
 from mrpipe.engine.failures import add_note
 from mrpipe.engine.session import Session
 from mrpipe.fold import Fold
+from mrpipe.introspection import is_frozen
 from mrpipe.jobs import StageJob
-from mrpipe.snapshots import is_frozen, same
+from mrpipe.snapshots import same
 from mrpipe.stages import Pair, Stage, pairs_of
 from mrpipe.text import counted, printable
 from mrpipe.tracing.brief import brief
@@ -36,19 +37,19 @@ Upstream = Callable[[int, Any, str], Item]
 Tagged = list[tuple[Item, Any]]
 
 
-class Watcher:
-    """Watches one run of one stage, or of all the sides of a join."""
+class StageRecorder:
+    """Records one run of one stage, or of all the sides of a join."""
 
     def __init__(self, stage: Stage, splits: int) -> None:
-        self.stage, self.count = stage, splits
+        self.stage, self.splits = stage, splits
         self.sides: list[tuple[str, list[Row]]] = []
         self.groups: dict[Any, Item] = {}
         self.otherwise: dict[Item, str] = {}
         self._combined: dict[Item, Item] = {}  # By the first pair of each.
-        self._copies: list[list[Pair]] = []
+        self._copies: list[list[Pair]] = []  # Of each record's pairs, to combine again.
         self._memo: dict[int, Any] = {}
 
-    def watched(self, side: Stage, name: str, upstream: Upstream) -> Stage:
+    def wrapped(self, side: Stage, name: str, upstream: Upstream) -> Stage:
         """The stage to give the engine in place of `side`."""
         rows: list[Row] = []
         self.sides.append((name, rows))
@@ -66,7 +67,7 @@ class Watcher:
         return replace(side, map=map, reduce=self._reduce)
 
     def finish(self, output: Iterable[Pair]) -> tuple[list[Split], list[Row]]:
-        """The two halves of the picture, given what the engine made of the watched stage."""
+        """The two halves of the picture, given what the engine made of the wrapped stage."""
         again = self._combine_again() if self.stage.combines else None
         groups = []
         for key, value in output if self.stage.reduce is not None else ():
@@ -111,20 +112,20 @@ class Watcher:
 
     def _combine_again(self) -> dict[Any, Any]:
         stage = Stage(self.stage.name, lambda _, pairs: pairs, self._reduce, self._combine)
-        executor, job = _EvenCuts(self.count), StageJob(stage, stage.name)
+        executor, job = _EvenCuts(self.splits), StageJob(stage, stage.name)
         try:
             run = Session(only=executor).run(job.apply, dict(enumerate(self._copies)), executor)
         except Exception as error:
             add_note(
                 error,
                 f"mrpipe: {printable(stage.name)} works in a normal run, and fails when cut into "
-                f"{counted(self.count, 'split')}. mrpipe.testing.check finds the law it breaks.",
+                f"{counted(self.splits, 'split')}. mrpipe.testing.check finds the law it breaks.",
             )
             raise
         return run.result  # type: ignore[no-any-return]
 
     def _cut(self, side: str, rows: Sequence[Row]) -> Iterable[Split]:
-        for number, (start, stop) in enumerate(pairwise(_edges(len(rows), self.count)), 1):
+        for number, (start, stop) in enumerate(pairwise(_edges(len(rows), self.splits)), 1):
             pairs = (pair for row in rows[start:stop] for pair in row.made)
             combined = [self._combined[pair] for pair in pairs if pair in self._combined]
             yield Split(f"{side} {number}", rows[start:stop], combined)

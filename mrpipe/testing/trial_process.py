@@ -21,43 +21,50 @@ from mrpipe.executors.surroundings import Surroundings
 from mrpipe.executors.worker import Worker
 from mrpipe.jobs import AnyJob
 from mrpipe.pickling import loads
-from mrpipe.testing.clock import LEAP, Clock
-from mrpipe.testing.memory import Memory
-from mrpipe.testing.slate import Slate
-from mrpipe.testing.transport import carry
-from mrpipe.testing.trials import Outcome, Trial, perform
+from mrpipe.testing.clock import LEAP, the_clock
+from mrpipe.testing.resetting import Resetter
+from mrpipe.testing.saved_state import SavedState
+from mrpipe.testing.transport import dumps_whole
+from mrpipe.testing.trial_session import run_trial
+from mrpipe.testing.trials import Outcome, Trial
 from mrpipe.text import show
 
 
+class PackedJob(NamedTuple):
+    """A job's pickle. `caller_steps` are those that it leaves out, which run in the caller."""
+
+    data: bytes
+    by_value: bool
+    caller_steps: Sequence[Callable[..., Any]]
+
+
 class Loaded(NamedTuple):
-    """What a witness says of a job: why it did not load, or else what `Slate` saw in it."""
+    """Why a job did not load, or else what `SavedState` saw in it."""
 
     problem: str = ""
-    hashes: bool = False
-    streams: bool = False
+    uses_hashes: bool = False
+    holds_iterator: bool = False
 
 
-class Witness:
-    """The caller's side. `at_home` are the steps that cannot travel, and so run here."""
+class TrialProcess:
+    """The caller's side. With `later`, the process's clock is always years ahead."""
 
     def __init__(self, seed: int, around: Surroundings, later: bool = False) -> None:
-        self.seed = seed
-        self.at_home: Sequence[Callable[..., Any]] = ()
+        self.seed, self._around, self._later = seed, around, later
         self._worker = Worker({**around.environment, "PYTHONHASHSEED": str(seed)})
         self._due = 1  # It says when it has started.
-        self._first: tuple[Surroundings, bool] | None = around, later
 
-    def start_loading(self, job: bytes, at_home: Sequence[Callable[..., Any]]) -> None:
+    def start_loading(self, job: PackedJob) -> None:
         """Hand it a job without waiting, so that several can import at once."""
-        self.at_home = at_home
-        if self._first is not None:
-            around, later = self._first
-            self._first = None
-            self._post(_Request(_settle, (later,)), around)
-        self._post(_Request(_load, (job,)))
+        self._job = job
+        self._post(_Request(_load, (job.data, self._later)), self._around)
 
     def loaded(self) -> Loaded:
         return self._reply()  # type: ignore[no-any-return]
+
+    def pack(self, data: Any) -> bytes:
+        """An input for `run`. Its classes must arrive in the same way as the job's."""
+        return dumps_whole(data, self._job.by_value)
 
     def run(self, trial: Trial, data: bytes) -> Outcome:
         """A step that stays here stops the trial, which then starts again with its result."""
@@ -68,7 +75,7 @@ class Witness:
                 return reply
             number, arguments = reply
             try:
-                results.append(carry(self.at_home[number](*loads(arguments))))
+                results.append(dumps_whole(self._job.caller_steps[number](*loads(arguments))))
             except Exception as error:
                 return Outcome(failure=caught(error, "map"))
 
@@ -108,31 +115,30 @@ class _Request:
 
 
 @dataclass(frozen=True)
-class AtHome:
-    """Stands in the witness's job for a step that has to run in the caller."""
+class CallerStep:
+    """Stands in a packed job for a step that has to run in the caller."""
 
     number: int
     name: str
 
     def __call__(self, *arguments: Any) -> Any:
         if not _here.results:
-            raise _Wanted(self.number, carry(arguments))
+            raise _CallerNeeded(self.number, dumps_whole(arguments))
         return loads(_here.results.pop(0))
 
     def __repr__(self) -> str:
         return self.name
 
 
-class _Wanted(BaseException):
+class _CallerNeeded(BaseException):
     pass
 
 
 class _Here:
-    """The witness's side. There is one, and it stays empty in the caller."""
+    """The fresh process's side. There is one, and it stays empty in the caller."""
 
-    clock: Clock
     job: AnyJob
-    memory: Memory
+    resetter: Resetter
     results: list[bytes]
     loading = later = False
 
@@ -141,45 +147,45 @@ _here = _Here()
 
 
 def importing_for_check() -> bool:
-    """Whether this is a witness that is importing the job's module."""
+    """Whether this is a trial process that is importing the job's module."""
     return _here.loading
 
 
-def _settle(later: bool) -> None:
-    _here.later, _here.clock = later, Clock(LEAP * later)
-    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115  (A job runs many times.)
-
-
-def _load(job: bytes) -> Loaded:
+def _unpickled(data: bytes) -> Any:
+    """A job or an input, either of which may import the user's modules."""
     _here.loading = True
     try:
-        _here.job = loads(job)
-    except BaseException as error:
-        return Loaded(show(error))
+        return loads(data)
     finally:
         _here.loading = False
-    slate = Slate(_here.job)
-    _here.memory = Memory(_here.job, slate)
-    return Loaded("", slate.hashes, slate.streams)
+
+
+def _load(job: bytes, later: bool) -> Loaded:
+    _here.later, the_clock().ahead = later, LEAP * later
+    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115  (A job runs many times.)
+    try:
+        _here.job = _unpickled(job)
+    except BaseException as error:
+        return Loaded(show(error))
+    saved = SavedState(_here.job)
+    _here.resetter = Resetter(_here.job, saved)
+    return Loaded("", saved.uses_hashes, saved.holds_iterator)
 
 
 def _run(trial: Trial, data: bytes, results: list[bytes]) -> Outcome | tuple[Any, ...]:
     def attempt(trial: Trial) -> Outcome:
         _here.results = results[:]
-        _here.clock.ahead = LEAP * (trial.later or _here.later)
-        _here.loading = True  # The data's classes may be in a module that the job's are not.
+        the_clock().ahead = LEAP * (trial.later or _here.later)
         try:
-            given = loads(data)
+            given = _unpickled(data)
         except Exception as error:
             return Outcome(broken=("unpicklable", f"The input cannot be unpickled: {show(error)}."))
-        finally:
-            _here.loading = False
-        return perform(trial, _here.job, given)
+        return run_trial(trial, _here.job, given)
 
     inside = context.in_task.set(True)  # A job that the job calls starts no workers.
     try:
-        return _here.memory.run(trial, attempt)
-    except _Wanted as wanted:
-        return wanted.args
+        return _here.resetter.run(trial, attempt)
+    except _CallerNeeded as needed:
+        return needed.args
     finally:
         context.in_task.reset(inside)

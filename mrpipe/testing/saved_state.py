@@ -19,11 +19,11 @@ from typing import Any
 
 from mrpipe.engine.context import PerWorker
 from mrpipe.fold import Fold
+from mrpipe.introspection import fields_of, is_frozen
 from mrpipe.jobs import Job
 from mrpipe.pickling import CACHED
-from mrpipe.snapshots import fields_of, is_frozen
 from mrpipe.stages import Stage
-from mrpipe.testing.transport import is_users
+from mrpipe.testing.users_code import is_users
 
 _LARGEST = 5000  # A container with more items is a table to read, and too slow to put back.
 _MOST_OBJECTS = 20_000
@@ -31,22 +31,22 @@ _HOLDERS = (Job, Stage, Fold, SimpleNamespace, UserDict, UserList, ChainMap)
 _ABSENT: Any = object()
 
 
-class Slate:
+class SavedState:
     """The state within reach of `root`, as it is now.
 
     >>> seen = set()
-    >>> slate = Slate(partial(set.add, seen))
+    >>> saved = SavedState(partial(set.add, seen))
     >>> seen.add("to")
-    >>> slate.restore()
+    >>> saved.restore()
     >>> seen
     set()
     """
 
     def __init__(self, root: object) -> None:
         #: Whether the code mentions sets or hash(), so that more hash seeds are worth their time.
-        self.hashes = False
-        #: Whether it holds an iterator, which cannot be put back.
-        self.streams = False
+        self.uses_hashes = False
+        #: An iterator cannot be put back.
+        self.holds_iterator = False
         self._undo: list[Callable[[], object]] = []
         pending: deque[object] = deque([root])
         seen: dict[int, object] = {}
@@ -63,8 +63,8 @@ class Slate:
 
     def _save(self, value: Any) -> Iterator[object]:
         """Note how to put `value` back, and yield what it holds."""
-        self.hashes |= isinstance(value, set | frozenset)
-        self.streams |= isinstance(value, Iterator)
+        self.uses_hashes |= isinstance(value, set | frozenset)
+        self.holds_iterator |= isinstance(value, Iterator)
         if isinstance(value, FunctionType):
             yield from self._save_function(value)
         elif isinstance(value, CellType):
@@ -84,9 +84,11 @@ class Slate:
             yield value()
         elif isinstance(value, type):
             if is_users(value.__module__):
-                self._undo.append(partial(_reset, value, dict(vars(value))))
+                self._undo.append(partial(_reset_class, value, dict(vars(value))))
                 yield from value.__bases__
-                yield from (x for name, x in vars(value).items() if name[:11] != "__dataclass")
+                yield from (
+                    x for name, x in vars(value).items() if not name.startswith("__dataclass")
+                )
         elif not isinstance(value, ModuleType):
             yield from self._save_data(value)
 
@@ -96,7 +98,9 @@ class Slate:
             return
         yield from (function.__defaults__, function.__kwdefaults__)
         names, builds_sets = _mentions(function.__code__)
-        self.hashes |= builds_sets or not names.isdisjoint({"set", "frozenset", "hash", "keys"})
+        self.uses_hashes |= builds_sets or not names.isdisjoint(
+            {"set", "frozenset", "hash", "keys"}
+        )
         spaces = [function.__globals__]
         for space in spaces:  # It grows by the user's modules that the function reaches into.
             saved = {name: space.get(name, _ABSENT) for name in names}
@@ -123,7 +127,7 @@ class Slate:
             yield vars(value)
         elif numpy and isinstance(value, numpy.ndarray) and value.size <= _LARGEST:
             self._undo.append(partial(numpy.copyto, value, value.copy()))
-        elif (bits := getattr(type(value), "bit_generator", None)) is not None:
+        elif hasattr(type(value), "bit_generator"):  # A NumPy generator.
             bits = value.bit_generator
             self._undo.append(partial(setattr, bits, "state", bits.state))
         elif callable(value) and hasattr(value, "__self__"):  # Such as `seen.add`.
@@ -162,7 +166,7 @@ def _rebind(space: dict[str, Any], saved: dict[str, Any]) -> None:
             space.pop(name, None)
 
 
-def _reset(cls: type, saved: dict[str, Any]) -> None:
+def _reset_class(cls: type, saved: dict[str, Any]) -> None:
     for name in vars(cls).keys() - saved.keys():
         delattr(cls, name)
     for name, value in saved.items():
