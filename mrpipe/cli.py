@@ -19,16 +19,15 @@ import mrpipe
 from mrpipe.engine.executor import Executor, Options
 from mrpipe.engine.failures import without_engine
 from mrpipe.errors import MrpipeError, UsageError, WriteError
-from mrpipe.io.paths import anchor, find
+from mrpipe.io.paths import File, anchor, find
 from mrpipe.io.source import Source
 from mrpipe.jobs import AnyJob, Job
 from mrpipe.text import counted, printable, show
 
-_READERS = {
+_FORMATS = {
     ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet",
     ".pickle": "pickle",
 }  # fmt: skip
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,23 +35,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         with _prints_to_stderr():
-            lines = arguments.command(arguments, load_job(arguments.job), _source(arguments))
+            lines = arguments.command(arguments, _load_job(arguments.job), _source(arguments))
         _print(lines)
     except KeyboardInterrupt:
         return 130
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # A job that exits has failed, whatever its code.
         print(_report(error), file=sys.stderr)
         return 1
     return 0
 
 
 def _run(arguments: argparse.Namespace, job: AnyJob, source: Source[Any, Any]) -> list[str]:
-    if not arguments.into and (arguments.format or arguments.overwrite):
-        raise UsageError("--format and --overwrite go with --into FOLDER.")
     into = None
-    if arguments.into:
-        format = arguments.format or _READERS.get(Path(arguments.into).suffix.lower(), "pickle")
+    if arguments.into is not None:
+        format = arguments.format or _FORMATS.get(Path(arguments.into).suffix.lower(), "pickle")
         into = getattr(mrpipe, f"to_{format}")(arguments.into, overwrite=arguments.overwrite)
+    elif arguments.format or arguments.overwrite:
+        raise UsageError("--format and --overwrite go with --into FOLDER.")
     with _executor(arguments):
         run = job.run(source, skip=arguments.skip, into=into)
     if arguments.stats:
@@ -62,15 +61,17 @@ def _run(arguments: argparse.Namespace, job: AnyJob, source: Source[Any, Any]) -
     return list(_json_lines(run.result.items())) if isinstance(run.result, dict) else []
 
 
-def _trace(arguments: argparse.Namespace, job: AnyJob, source: Any) -> list[str]:
+def _trace(arguments: argparse.Namespace, job: AnyJob, source: Source[Any, Any]) -> list[str]:
     trace = mrpipe.trace(job, _first(source, arguments.first), splits=arguments.splits)
     if arguments.html is None:
         return [f"{trace}\n"]
-    Path(arguments.html).write_text(trace.html(), encoding="utf-8")
+    page = trace.html()
+    with open(arguments.html, "w", encoding="utf-8") as file:
+        file.write(page)
     return []
 
 
-def _check(arguments: argparse.Namespace, job: AnyJob, source: Any) -> list[str]:
+def _check(arguments: argparse.Namespace, job: AnyJob, source: Source[Any, Any]) -> list[str]:
     from mrpipe.testing import check
 
     check(job, records := _first(source, arguments.first), any_order=arguments.any_order)
@@ -86,7 +87,7 @@ def _first(source: Source[Any, Any], count: int) -> list[tuple[Any, Any]]:
     return records[:count]
 
 
-def load_job(reference: str) -> AnyJob:
+def _load_job(reference: str) -> AnyJob:
     """The job that `FILE.py:NAME` names. It is no module, so its functions travel by value."""
     path, _, name = reference.rpartition(":")
     if not path or not name.isidentifier():
@@ -104,25 +105,28 @@ def load_job(reference: str) -> AnyJob:
 
 
 def _source(arguments: argparse.Namespace) -> Source[Any, Any]:
-    paths, kind = arguments.inputs, arguments.reader or _kind_of(arguments.inputs)
-    if kind == "pickle" and len(paths) > 1:
+    paths, reader = arguments.inputs, arguments.reader or _common_reader(arguments.inputs)
+    if reader == "pickle" and len(paths) > 1:
         raise UsageError("Give one to_pickle folder at a time.")
-    return getattr(mrpipe, f"read_{kind}")(paths[0] if kind == "pickle" else paths)  # type: ignore[no-any-return]
+    return getattr(mrpipe, f"read_{reader}")(paths[0] if reader == "pickle" else paths)  # type: ignore[no-any-return]
 
 
-def _kind_of(paths: list[str]) -> str:
-    kinds = {_kind_by_suffix(file.name): file.name for file in find(anchor(paths))}
-    if len(kinds) > 1:
-        found = " and ".join(f"{kind} ({printable(file)})" for kind, file in kinds.items())
+def _common_reader(paths: list[str]) -> str:
+    readers = {_reader_for(file): file for file in find(anchor(paths))}
+    if len(readers) > 1:
+        found = " and ".join(f"{reader} ({file})" for reader, file in readers.items())
         raise UsageError(
             f"The inputs mix {found}. Name files of one kind, or choose with --reader."
         )
-    return next(iter(kinds), "text")
+    return next(iter(readers), "text")
 
 
-def _kind_by_suffix(file: str) -> str:
-    stem, suffix = os.path.splitext(file.lower())
-    return _kind_by_suffix(stem) if suffix in _COMPRESSED else _READERS.get(suffix, "text")
+def _reader_for(file: File) -> str:
+    """By its suffix, under that of any compression, or else by its name inside a zip archive."""
+    compression = os.path.splitext(file.place.path)[1] if file.codec else ""
+    names = file.name.removesuffix(compression), file.member or ""
+    suffixes = (os.path.splitext(name)[1].lower() for name in names)
+    return next((_FORMATS[suffix] for suffix in suffixes if suffix in _FORMATS), "text")
 
 
 def _executor(arguments: argparse.Namespace) -> Executor:
@@ -135,25 +139,36 @@ def _executor(arguments: argparse.Namespace) -> Executor:
 
 
 def _json_lines(pairs: Iterable[tuple[Any, Any]]) -> Iterator[str]:
-    encode = json.JSONEncoder(default=_plain).encode
+    encode = json.JSONEncoder(default=_jsonable).encode
+    read_back = json.JSONDecoder(object_pairs_hook=_refuse_repeats).decode
     for pair in pairs:
         try:
-            yield encode(pair) + "\n"
-        except (TypeError, ValueError) as error:
+            if "{" in (line := encode(pair)):
+                read_back(line)
+            yield line + "\n"
+        except (RecursionError, TypeError, ValueError) as error:
             raise WriteError(
                 f"The result for the key {show(pair[0])} cannot be printed as JSON ({error}). End "
                 "the job with map_values to convert it, or keep it as it is with --into FOLDER."
             ) from None
 
 
-def _plain(value: Any) -> Any:
+def _refuse_repeats(fields: list[tuple[str, Any]]) -> None:
+    """JSON spells the keys 1 and "1" alike, and a reader would keep only one of them."""
+    if len(dict(fields)) < len(fields):
+        raise ValueError(f"two keys of one dict are spelt alike in {show(fields)}")
+
+
+def _jsonable(value: Any) -> Any:
     """The obvious JSON form of a value that has none of its own."""
     if isinstance(value, set | frozenset):
-        return sorted(value, key=lambda member: json.dumps(member, default=_plain))
+        return sorted(value, key=lambda member: json.dumps(member, default=_jsonable))
     if isinstance(value, Mapping):
         return dict(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return dataclasses.asdict(value)
+    if getattr(getattr(value, "dtype", None), "kind", None) in ("M", "m"):
+        value = value.astype(str)  # NumPy would list nanosecond times as bare integers.
     for method in ("tolist", "isoformat"):
         if hasattr(value, method):
             return getattr(value, method)()
@@ -184,7 +199,7 @@ def _print(lines: list[str]) -> None:
         out.writelines(lines)
 
 
-def _report(error: Exception) -> str:
+def _report(error: BaseException) -> str:
     """A traceback if the user's own code is in it, and else just the message."""
     if isinstance(error, MrpipeError) or without_engine(error).__traceback__ is None:
         notes = getattr(error, "__notes__", [])

@@ -2,6 +2,7 @@ import gzip
 import json
 import subprocess
 import sys
+import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from mrpipe import read_pickle
 from tests.shared import GUTENBERG_TOP_TEN, ROOT, shared_data
 
 JOBS = """
-import datetime, decimal
+import datetime, decimal, sys
 from dataclasses import dataclass
 from mrpipe import folds, map_values, mapreducer
 from neighbour import split
@@ -32,6 +33,12 @@ by_city = mapreducer(lambda _, row: [(row["city"], 1)], folds.count)
 rich = mapreducer(words, lambda *_: [{"b", "a"}, datetime.date(2020, 1, 2), decimal.Decimal("0.1")])
 opaque = mapreducer(words, lambda *_: object)
 numbers = map_values(int)
+alike = mapreducer(words, lambda *_: [{1: "number", "1": "text"}])
+quits = map_values(lambda _: sys.exit(0))
+def noon(*_):
+    import numpy
+    return [(times := numpy.array(["2020-01-02T12"], "datetime64[ns]")), times[0]]
+times = mapreducer(words, noon)
 def broken(_):
     raise BrokenPipeError("the helper died")
 piped = map_values(broken)
@@ -89,6 +96,17 @@ def test_the_suffix_picks_the_reader(mrpipe, tmp_path, name):
     assert pairs(mrpipe("run", "jobs.py:by_city", name)) == [("Oslo", 1)]
 
 
+@pytest.mark.parametrize(
+    ("archive", "members"),
+    [("a.zip", ["a.csv"]), ("a.zip", ["a.csv", "b.CSV"]), ("a.csv.ZIP", ["-"])],
+)
+def test_a_zip_archive_is_read_as_what_it_holds(mrpipe, tmp_path, archive, members):
+    with zipfile.ZipFile(tmp_path / archive, "w") as file:
+        for member in members:
+            file.writestr(member, "n,city\n1,Oslo\n")
+    assert pairs(mrpipe("run", "jobs.py:by_city", archive)) == [("Oslo", len(members))]
+
+
 def test_into_writes_a_folder_that_the_next_run_reads(mrpipe, tmp_path):
     assert mrpipe("run", "jobs.py:count", "a.txt", "--into", "out").stdout == ""
     assert list(read_pickle(tmp_path / "out")) == COUNTS
@@ -101,6 +119,8 @@ def test_into_writes_a_folder_that_the_next_run_reads(mrpipe, tmp_path):
 def test_values_take_their_obvious_json_form(mrpipe):
     assert pairs(mrpipe("run", "jobs.py:rich", "a.txt"))[0][1] == [["a", "b"], "2020-01-02", "0.1"]
     assert pairs(mrpipe("run", "jobs.py:boxed", "a.txt", "--workers", 2))[0] == ({"text": "to"}, 3)
+    noon = "2020-01-02T12:00:00.000000000"
+    assert pairs(mrpipe("run", "jobs.py:times", "a.txt"))[0][1] == [[noon], noon]
 
 
 @pytest.mark.parametrize(
@@ -114,6 +134,8 @@ def test_values_take_their_obvious_json_form(mrpipe):
         (["jobs.py:count", "a.txt", "--workers", 0], "1 or more"),
         (["jobs.py:count", "a.txt", "--overwrite"], "--into"),
         (["jobs.py:opaque", "a.txt"], "'to' cannot be printed as JSON"),
+        (["jobs.py:alike", "a.txt"], "two keys of one dict are spelt alike"),
+        (["jobs.py:count", "a.txt", "--into", ""], "Expected a path"),
         (["jobs.py:numbers", "a.txt", "--skip", 1], "a.txt, line 2"),
     ],
 )
@@ -130,6 +152,11 @@ def test_a_failure_in_the_job_shows_the_users_line(mrpipe):
     assert "the helper died" in mrpipe("run", "jobs.py:piped", "a.txt", code=1).stderr
 
 
+@pytest.mark.parametrize("command", ["run", "trace", "check"])
+def test_a_job_that_exits_with_zero_has_still_failed(mrpipe, command):
+    assert "sys.exit(0)" in mrpipe(command, "jobs.py:quits", "a.txt", code=1).stderr
+
+
 def test_the_folders_suffix_picks_the_format(mrpipe, tmp_path):
     mrpipe("run", "jobs.py:count", "a.txt", "--into", "counts.jsonl")
     assert (tmp_path / "counts.jsonl" / "part-00000.jsonl").exists()
@@ -139,6 +166,8 @@ def test_trace_prints_a_table_or_writes_a_page(mrpipe, tmp_path):
     assert "'not'" in mrpipe("trace", "jobs.py:count", "a.txt").stdout
     mrpipe("trace", "jobs.py:count", "a.txt", "--html", "page.html")
     assert "<script" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    error = mrpipe("trace", "jobs.py:count", "a.txt", "--html", "none/page.html", code=1).stderr
+    assert "none/page.html" in error and "Traceback" not in error
 
 
 def test_check_exits_with_one_on_a_broken_rule(mrpipe):
