@@ -11,7 +11,7 @@ import re
 import sys
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from itertools import accumulate
@@ -85,8 +85,10 @@ def blocks(
         io.TextIOWrapper(stream, stored, newline="") as text,
         decoding(file, stream, encoding),
     ):
-        # One byte back, the first ending shows where the span's first line starts.
-        if offset := max(start - 1, 0) if splittable else 0:
+        # One byte back, the first ending shows where the span's first line starts. Offsets in
+        # another encoding's UTF-8 are not the file's own, so that is read from the top.
+        offset = max(start - 1, 0) if splittable else 0
+        if offset:
             stream.seek(offset)
         while offset < start and (earlier := text.readline(stop - offset)):
             offset += len(earlier.encode(given))
@@ -135,15 +137,20 @@ def _split(offset: int, block: bytes, text: str, ends: bool) -> tuple[list[int],
         text = text.removeprefix("\ufeff")
     if not text:
         return [], []
-    # `BytesIO` is the faster, but knows only LF.
-    raw = block.splitlines(keepends=True) if "\r" in text else io.BytesIO(block)
-    offsets = list(accumulate(map(len, raw), initial=offset))
-    offsets.pop()
     if ends:
-        return offsets, io.StringIO(text, newline="").readlines()
+        texts = io.StringIO(text, newline="").readlines()
+        return _offsets(offset, texts if block.isascii() else block.splitlines(True)), texts
+    # `BytesIO` is the faster, but knows only LF.
+    offsets = _offsets(offset, block.splitlines(True) if "\r" in text else io.BytesIO(block))
     texts = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True).split("\n")
     del texts[len(offsets) :]
     return offsets, texts
+
+
+def _offsets(first: int, whole_lines: Iterable[Sized]) -> list[int]:
+    offsets = list(accumulate(map(len, whole_lines), initial=first))
+    offsets.pop()
+    return offsets
 
 
 @lru_cache(maxsize=64)
