@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 from mrpipe.text import name_of, printable, show
@@ -93,15 +93,12 @@ def _int(cell: str) -> int:
     return int(whole[1])
 
 
-def _number(kind: Converter) -> Converter:
-    def convert(cell: str) -> Any:
-        text = _digits(cell)
-        try:
-            return kind(text)
-        except (ValueError, ArithmeticError):
-            raise _is_not("a number") from None
-
-    return convert
+def _number(kind: Converter, cell: str) -> Any:
+    text = _digits(cell)
+    try:
+        return kind(text)
+    except (ValueError, ArithmeticError):
+        raise _is_not("a number") from None
 
 
 def _bool(cell: str) -> bool:
@@ -178,8 +175,8 @@ def _date(cell: str) -> date:
 
 _STOCK: dict[Any, Converter] = {
     int: _int,
-    float: _number(float),
-    Decimal: _number(Decimal),
+    float: partial(_number, float),
+    Decimal: partial(_number, Decimal),
     bool: _bool,
     date: _date,
     datetime: _datetime,
@@ -196,12 +193,12 @@ def convert(cells: Sequence[str], kind: Converter, missing: frozenset[str]) -> S
         return cells
     spellings = [cell.strip().casefold() for cell in cells]
     if missing.isdisjoint(spellings):
-        return _present(cells, kind)
-    values = iter(_present([c for c, s in zip(cells, spellings) if s not in missing], kind))
+        return _converted(cells, kind)
+    values = iter(_converted([c for c, s in zip(cells, spellings) if s not in missing], kind))
     return [None if spelling in missing else next(values) for spelling in spellings]
 
 
-def _present(cells: Sequence[str], kind: Converter) -> list[Any]:
+def _converted(cells: Sequence[str], kind: Converter) -> list[Any]:
     if kind in (int, float) and "_" not in "".join(cells):
         with suppress(ValueError):
             return list(map(kind, cells))

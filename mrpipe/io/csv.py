@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import partial
@@ -13,12 +14,11 @@ from typing import Any
 from mrpipe.errors import ReadError, UsageError
 from mrpipe.io import tables
 from mrpipe.io.cells import Converter, Unreadable, convert
-from mrpipe.io.headers import BadHeader, Layout, find_layout, fold
+from mrpipe.io.headers import Layout, bare_name, find_layout
 from mrpipe.io.lines import blocks, codec_name, lines
 from mrpipe.io.linewise import Chunk, Complain, LineSource, keeping, parsed
 from mrpipe.io.paths import File, Paths, anchor
-from mrpipe.io.quoting import BrokenQuoting, record_starts, records
-from mrpipe.io.source import Source
+from mrpipe.io.quoting import Malformed, record_starts, records
 from mrpipe.io.spans import Span
 from mrpipe.text import counted, show
 
@@ -31,10 +31,6 @@ class CsvSource(LineSource[dict[str, Any]]):
     missing: frozenset[str]
 
     reader = "read_csv"
-
-    def batches(self, as_: str = "arrow") -> Source[tuple[str, int], Any]:
-        """Blocks of rows as Arrow tables, or as `"pandas"` frames."""
-        return self._batched(as_)
 
     def batch(self, values: list[Any]) -> Any:
         kinds = tables.kind_of(values)
@@ -55,30 +51,28 @@ class CsvSource(LineSource[dict[str, Any]]):
         layout = self._layout(span.file)
         if layout is None:
             return
-        pieces = lines(
-            span.file, self.encoding, max(span.start, layout.start), span.stop, ends=True
-        )
-        try:
-            for offsets, rows in records(pieces, layout.dialect):
+        start = max(span.start, layout.start)
+        texts = lines(span.file, self.encoding, start, span.stop, ends=True)
+        with self._explained(span.file):
+            for offsets, rows in records(texts, layout.dialect):
                 if not self.header and offsets[:1] == [layout.start]:
                     del offsets[0], rows[0]
                 chunk = keeping((offsets, rows), map(str.strip, map("".join, rows)))
                 yield from parsed(chunk, partial(self._dicts, layout), complain)
-        except BrokenQuoting as error:
-            offset, cause = error.args
-            fix = 'Close it, and write a quote within a field as "".'
-            raise self._broken(span.file, offset, f"{cause}. {fix}") from None
-
-    def _broken(self, file: File, offset: int, cause: str) -> ReadError:
-        return ReadError(f"{self.locate(file, (file.name, offset))}: {cause}")
 
     def _layout(self, file: File) -> Layout | None:
         numbered = chain.from_iterable(zip(*p) for p in lines(file, self.encoding, ends=True))
         wanted = list(self.columns) if self.columns else None
-        try:
+        with self._explained(file):
             return find_layout(numbered, wanted, self.header, self.delimiter)
-        except BadHeader as error:
-            raise self._broken(file, *error.args) from None
+
+    @contextmanager
+    def _explained(self, file: File) -> Iterator[None]:
+        try:
+            yield
+        except Malformed as error:
+            offset, cause = error.args
+            raise ReadError(f"{self.locate(file, (file.name, offset))}: {cause}") from None
 
     def _dicts(self, layout: Layout, rows: Sequence[list[str]]) -> list[dict[str, Any]]:
         if layout.spare or set(map(len, rows)) != {layout.width}:
@@ -140,11 +134,13 @@ def read_csv(
     converters = None if columns is None else _converters(columns)
     names = None if header is None else tables.distinct_names(header, "header")
     for name in converters or ():
-        if names and fold(name) not in map(fold, names):
+        if names and bare_name(name) not in map(bare_name, names):
             raise UsageError(f"columns= has {show(name)}, which header= does not.")
     one_character = isinstance(delimiter, str) and len(delimiter) == 1
     if delimiter is not None and (not one_character or delimiter in '"\r\n'):
         raise UsageError(f"delimiter= takes one character, such as ';', not {show(delimiter)}.")
+    if not isinstance(missing, Iterable):
+        raise UsageError(f"missing= takes spellings, such as ['', '-999'], not {show(missing)}.")
     spellings = [missing] if isinstance(missing, str) else missing
     return CsvSource(
         anchor(paths),

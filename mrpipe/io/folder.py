@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import os
 import secrets
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ from mrpipe.text import show
 
 
 @dataclass(frozen=True, repr=False)
-class FolderSink(Sink, ABC):
+class FolderSink(Sink):
     """A format, whose `name` is also the suffix of its parts, and the folder to write it in."""
 
     folder: Place

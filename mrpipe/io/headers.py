@@ -10,11 +10,11 @@ from functools import partial
 from itertools import chain, dropwhile, islice
 from typing import TypeAlias
 
-from mrpipe.io.quoting import Dialect, parser
+from mrpipe.io.quoting import Dialect, Malformed, parser
 from mrpipe.text import show
 
-DELIMITERS = ",;\t|"
-SEARCHED = 1000
+_DELIMITERS = ",;\t|"
+_SEARCHED_LINES = 1000
 # Each split looks for the header, so long lines must not make it read the whole file.
 _SEARCHED_BYTES = 2**20
 _WITNESSES = 20
@@ -22,10 +22,6 @@ _WITNESSES = 20
 # The offsets and the text of a file's first lines.
 Sample: TypeAlias = Sequence[tuple[int, str]]
 Row: TypeAlias = tuple[int, list[str]]
-
-
-class BadHeader(Exception):
-    """Its arguments are the offset of the row and the cause."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,8 @@ class Layout:
     spare: int = 0
 
 
-def fold(name: str) -> str:
+def bare_name(name: str) -> str:
+    """A column's name without the case and the spaces that matching ignores."""
     return " ".join(name.split()).casefold()
 
 
@@ -60,7 +57,7 @@ def _is_empty(marks: str, line: tuple[int, str]) -> bool:
 
 def _sample(lines: Iterator[tuple[int, str]]) -> Sample:
     sample = list(islice(lines, 3))
-    for line in islice(lines, SEARCHED - len(sample)):
+    for line in islice(lines, _SEARCHED_LINES - len(sample)):
         if line[0] - sample[0][0] > _SEARCHED_BYTES:
             break
         sample.append(line)
@@ -77,13 +74,13 @@ def find_layout(
     top = list(islice(lines, 1))
     if top and (hint := re.fullmatch(r'sep=([^"\r\n])[\r\n]*', top[0][1])):  # Excel's own
         top, given = [], given or hint[1]
-    marks = given or DELIMITERS
+    marks = given or _DELIMITERS
     sample = _sample(dropwhile(partial(_is_empty, marks), chain(top, lines)))
     heads = {mark: row for mark in marks for row in islice(_rows(sample, mark), 1)}
     if not sample:
         return None
     if not heads:
-        raise BadHeader(sample[0][0], "the first rows hold nothing but quotes and spaces.")
+        raise Malformed(sample[0][0], "the first rows hold nothing but quotes and spaces.")
     if header:
         heads = {m: row for m, row in heads.items() if len(row[1]) == len(header)} or heads
     elif wanted:
@@ -93,7 +90,7 @@ def find_layout(
     if header:
         return Layout(Dialect(delimiter), start, _positions(header, wanted, start), len(header))
     if "\0" in "".join(cells):
-        raise BadHeader(start, "the header holds NUL. For UTF-16, pass encoding='utf-16-le'.")
+        raise Malformed(start, "the header holds NUL. For UTF-16, pass encoding='utf-16-le'.")
     if len(cells) == 1 and not given:
         _refuse_title(sample, start)
     width = max(index for index, cell in enumerate(cells, 1) if cell.strip())
@@ -104,7 +101,7 @@ def find_layout(
 
 def _search(sample: Sample, marks: Iterable[str], wanted: Sequence[str]) -> dict[str, Row]:
     """The first row that has all the names, under each delimiter that shows them there."""
-    names = set(map(fold, wanted))
+    names = set(map(bare_name, wanted))
     heads: dict[str, Row] = {}
     earliest = sample[-1][0]
     nearest: tuple[tuple[int, int], Row] = (-1, 0), (0, [])
@@ -112,7 +109,7 @@ def _search(sample: Sample, marks: Iterable[str], wanted: Sequence[str]) -> dict
         for start, cells in _rows(sample, mark):
             if start > earliest:
                 break
-            shared = len(names.intersection(map(fold, cells)))
+            shared = len(names.intersection(map(bare_name, cells)))
             if shared == len(names):
                 heads[mark], earliest = (start, cells), start
             elif (shared, len(cells)) > nearest[0]:
@@ -120,10 +117,10 @@ def _search(sample: Sample, marks: Iterable[str], wanted: Sequence[str]) -> dict
     if heads:
         return {mark: row for mark, row in heads.items() if row[0] == earliest}
     start, cells = nearest[1]
-    absent = [name for name in wanted if fold(name) not in map(fold, cells)]
-    raise BadHeader(
+    absent = ", ".join(show(n) for n in wanted if bare_name(n) not in map(bare_name, cells))
+    raise Malformed(
         start,
-        f"no header in the first {SEARCHED:,} lines or 1 MiB has {', '.join(map(show, absent))}. "
+        f"no header in the first {_SEARCHED_LINES:,} lines or 1 MiB has {absent}. "
         f"The nearest is this row: {show(tuple(cells))}. Check columns=, delimiter= and encoding=, "
         "or pass header=[names] if the file has none.",
     )
@@ -137,9 +134,9 @@ def _widths(sample: Sample, delimiter: str, after: int) -> list[int]:
 def _is_spaced(sample: Sample, delimiter: str, start: int) -> bool:
     """Whether a space follows each delimiter, in the header and in the rows below it."""
     texts = islice((text for at, text in sample if at >= start), _WITNESSES)
-    bare = [re.sub(r'"[^"]*"', "", text) for text in texts]
-    cells = (cell for text in bare for cell in text.split(delimiter)[1:] if cell.strip())
-    return f"{delimiter} " in bare[0] and all(cell.startswith(" ") for cell in cells)
+    unquoted = [re.sub(r'"[^"]*"', "", text) for text in texts]
+    cells = (cell for text in unquoted for cell in text.split(delimiter)[1:] if cell.strip())
+    return f"{delimiter} " in unquoted[0] and all(cell.startswith(" ") for cell in cells)
 
 
 def _choose(sample: Sample, heads: dict[str, Row]) -> str:
@@ -157,15 +154,15 @@ def _choose(sample: Sample, heads: dict[str, Row]) -> str:
     best = [mark for mark in shown if scores[mark] == max(scores.values())]
     if len(best) > 1:
         marks = " or ".join(map(repr, best))
-        raise BadHeader(shown[best[0]][0], f"the delimiter could be {marks}. Pass delimiter=.")
+        raise Malformed(shown[best[0]][0], f"the delimiter could be {marks}. Pass delimiter=.")
     return best[0]
 
 
 def _refuse_title(sample: Sample, start: int) -> None:
-    for mark in DELIMITERS:
+    for mark in _DELIMITERS:
         widths = _widths(sample, mark, start)
         if widths and (2 * widths.count(1) < len(widths) or 1 not in widths[-2:]):
-            raise BadHeader(
+            raise Malformed(
                 start,
                 f"this row is one cell, but those below are parted by {mark!r}. If it is a title, "
                 "name two or more columns with columns=. If there is one column, pass delimiter=.",
@@ -178,16 +175,16 @@ def _positions(cells: Sequence[str], wanted: Sequence[str] | None, start: int) -
         found = {name: index for index, name in enumerate(cells)}
         repeated = [name for name, count in Counter(cells).items() if count > 1]
     else:
-        folded = list(map(fold, cells))
+        bare = list(map(bare_name, cells))
         matches = {
             name: [index for index, cell in enumerate(cells) if cell == name]
-            or [index for index, cell in enumerate(folded) if cell == fold(name)]
+            or [index for index, cell in enumerate(bare) if cell == bare_name(name)]
             for name in wanted
         }
         found = {name: indexes[0] for name, indexes in matches.items()}
         repeated = [name for name, indexes in matches.items() if len(indexes) > 1]
     if repeated:
-        raise BadHeader(
+        raise Malformed(
             start,
             f"the header has the name {show(repeated[0])} more than once. Rename one, or pick "
             "other columns with columns=, which also passes over a title.",

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 from mrpipe.errors import ParseError, ReadError
 from mrpipe.io.lines import LineCounter, is_splittable
 from mrpipe.io.paths import File
-from mrpipe.io.source import Reject
+from mrpipe.io.source import Reject, Source
 from mrpipe.io.spans import FileSource, Span, even_edges
 
 V = TypeVar("V")
@@ -36,6 +36,10 @@ class LineSource(FileSource[tuple[str, int], V]):
     @abstractmethod
     def chunks(self, span: Span, complain: Complain) -> Iterable[Chunk]:
         """The span's records. It yields all those before a bad one before it complains."""
+
+    def batches(self, as_: str = "arrow") -> Source[tuple[str, int], Any]:
+        """Blocks of rows as Arrow tables, or as `"pandas"` frames."""
+        return self._batched(as_)
 
     def batch(self, values: list[Any]) -> Any:
         """The value of a batch of these records."""

@@ -21,8 +21,8 @@ class Dialect(NamedTuple):
     spaced: bool = False
 
 
-class BrokenQuoting(Exception):
-    """Its arguments are the offset of the record and the cause."""
+class Malformed(Exception):
+    """A broken header or quote. Its arguments are the offset of the row, and the cause and fix."""
 
 
 @cache
@@ -37,13 +37,13 @@ def parser() -> Any:
 
 
 def records(
-    pieces: Iterable[tuple[list[int], list[str]]], dialect: Dialect
+    chunks: Iterable[tuple[list[int], list[str]]], dialect: Dialect
 ) -> Iterator[tuple[list[int], list[list[str]]]]:
-    """From pieces of lines with their offsets, the offsets and the cells of records."""
+    """From chunks of lines with their offsets, the offsets and the cells of records."""
     waiting: list[int] = []
 
     def feed() -> Iterator[list[str]]:
-        for line_offsets, texts in pieces:
+        for line_offsets, texts in chunks:
             waiting.extend(line_offsets)
             yield texts
 
@@ -67,7 +67,8 @@ def records(
         except Exception as error:
             yield offsets, rows
             if isinstance(error, parser().Error):
-                raise BrokenQuoting(waiting[used], _cause(str(error))) from None
+                fix = 'Close it, and write a quote within a field as "".'
+                raise Malformed(waiting[used], f"{_cause(str(error))}. {fix}") from None
             raise
         if not rows:
             return

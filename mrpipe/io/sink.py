@@ -20,19 +20,19 @@ Batch = tuple[Sequence[Any], Sequence[Any]]
 class Draft(ABC):
     """An output that is being written. It pickles, and workers use copies of it."""
 
-    needs_survey: bool = False
+    needs_survey: bool
 
     @abstractmethod
     def protect(self, source: Source[Any, Any]) -> None:
         """In the caller, before `source` is read: raise if this output would land on it."""
 
+    @abstractmethod
     def survey(self, batches: Iterable[Batch]) -> Any:
         """On a worker: a small summary of one part's columns and types."""
-        return None
 
+    @abstractmethod
     def settle(self, surveys: Sequence[Any]) -> Any:
         """In the caller: the one schema for all parts, from their surveys, if there are any."""
-        return None
 
     @abstractmethod
     def write(self, index: int, batches: Iterable[Batch], schema: Any) -> Any:

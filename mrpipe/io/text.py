@@ -25,8 +25,7 @@ class TextSource(LineSource[str]):
 
     def batches(self, as_: str = "arrow") -> Source[tuple[str, int], list[str]]:
         """Lists of lines, each under its first line's key."""
-        batched: Source[Any, Any] = self._batched(as_)
-        return batched
+        return super().batches(as_)
 
 
 def read_text(
@@ -77,10 +76,6 @@ class JsonSource(LineSource[Any]):
         if not all(isinstance(value, dict) for value in values):
             raise ValueError("not every line is a JSON object")
         return tables.present(tables.table(values, tables.kind_of(values)), self.as_)
-
-    def batches(self, as_: str = "arrow") -> Source[tuple[str, int], Any]:
-        """Blocks of objects as Arrow tables, or as `"pandas"` frames."""
-        return self._batched(as_)
 
 
 _raw_decode = json.JSONDecoder().raw_decode

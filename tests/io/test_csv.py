@@ -212,6 +212,8 @@ def test_a_batch_that_would_change_a_value_is_an_error(cells, kind):
         {"header": ["x", "x"]},
         {"header": ["x"], "columns": ["y"]},
         {"delimiter": "\\t"},
+        {"missing": -999},
+        {"missing": None},
     ],
 )
 def test_a_bad_argument_is_refused(options):
