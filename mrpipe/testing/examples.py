@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, islice, permutations
 from random import Random
 from typing import Any
@@ -12,23 +14,26 @@ from mrpipe.engine.inputs import as_data, records_of
 from mrpipe.errors import UsageError
 from mrpipe.io.source import Source
 from mrpipe.jobs import Cogroup, Fanout, Iterate, Pipeline
+from mrpipe.stages import Pair
 
 MOST_RECORDS = 100_000
+
+Holder = Callable[[list[Pair]], Any]
 
 
 @dataclass(frozen=True)
 class Example:
-    """Records, each with its side's name if the job is a join, and the type that held each side."""
+    """Records, each with its side's name if the job is a join, and how to hold each side again."""
 
     rows: list[tuple[Any, Any, Any]]
-    kinds: dict[Any, type]
+    holders: dict[Any, Holder]
     joined: bool
 
     @classmethod
     def of(cls, data: Any, job: object) -> Example:
         joined = _joins(job) and isinstance(data, Mapping)
         rows = []
-        kinds: dict[Any, type] = {}
+        holders = {}
         for name, side in data.items() if joined else [(None, data)]:
             records = islice(records_of(as_data(side)), MOST_RECORDS + 1)
             rows += [(name, key, value) for key, value in records]
@@ -37,17 +42,15 @@ class Example:
                     f"check runs a job many times, so it takes at most {MOST_RECORDS:,} records. "
                     "Give it a sample, such as source.preview(1000)."
                 )
-            keys = [key for each, key, _ in rows if each == name]
-            keyed = isinstance(side, Source) and len(set(keys)) == len(keys)
-            kinds[name] = dict if keyed or isinstance(side, Mapping) else list
-        return cls(rows, kinds, joined)
+            holders[name] = _holder(side, [key for each, key, _ in rows if each == name])
+        return cls(rows, holders, joined)
 
     @property
     def data(self) -> Any:
         """As the job takes it."""
         sides = {
-            name: kind((key, value) for side, key, value in self.rows if side == name)
-            for name, kind in self.kinds.items()
+            name: hold([(key, value) for side, key, value in self.rows if side == name])
+            for name, hold in self.holders.items()
         }
         return sides if self.joined else sides[None]
 
@@ -85,6 +88,18 @@ class Example:
             if fails(smaller := replace(best, rows=rows)):
                 return smaller
         return best
+
+
+def _holder(data: Any, keys: list[Any]) -> Holder:
+    """A plain first step gets the input's own kind of dict, and may use its methods."""
+    if isinstance(data, Counter):
+        return lambda pairs: Counter(dict(pairs))
+    if isinstance(data, defaultdict):
+        return partial(defaultdict, data.default_factory)
+    if isinstance(data, OrderedDict):
+        return OrderedDict
+    keyed = isinstance(data, Source) and len(set(keys)) == len(keys)
+    return dict if keyed or isinstance(data, Mapping) else list
 
 
 def _fewer(rows: list[Any]) -> Iterator[list[Any]]:

@@ -6,6 +6,7 @@ import math
 import random
 import sys
 from collections.abc import Callable, Sequence
+from copy import copy
 from time import perf_counter
 from types import GeneratorType
 from typing import Any
@@ -110,15 +111,16 @@ class _TrialSession(Session):
         return Stream(pairs, len(pairs))
 
     def call(self, step: Callable[[dict[Any, Any]], Any], data: Data) -> Data:
-        given, by = to_dict(data), UserFunction("step", step)
+        by = UserFunction("step", step)
+        given = copy(data) if isinstance(data, dict) else to_dict(data)  # A Counter stays one.
         self.outcome.stage, self.outcome.where = "", f"the {by}"
         # What a stage has made is the step's to change. The job's own input is not.
         if self.trial.objects == "shared":
-            given = {key: _copied(v) if pickles(v) else v for key, v in given.items()}
+            dict.update(given, {key: _copied(v) for key, v in given.items() if pickles(v)})
         output = super().call(step, given)
         check_unchanged(self.input, by)
         pairs = self._noted("step", [(key, value) for key, value in records_of(output)])
-        return Stream(pairs, len(pairs))
+        return output if isinstance(output, dict) else Stream(pairs, len(pairs))
 
     def _given(self, value: Any) -> Any:
         if self.trial.objects == "original":

@@ -107,7 +107,7 @@ class Recorder(Session):
         return output
 
     def call(self, step: Callable[[dict[Any, Any]], Any], data: Data) -> Data:
-        given = to_dict(data)
+        given = data if isinstance(data, dict) else to_dict(data)  # A Counter stays one.
         split, whole = _gathered("dict", self._flow.read(given))
         self._flow = _Flow(make=lambda _, key, text: Item(key, text, (whole,)))
         groups = [Row(whole, self._flow.items)]

@@ -7,7 +7,7 @@ import random
 import sqlite3
 import sys
 import threading
-from collections import Counter
+from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass
 
 from mrpipe import (
@@ -19,6 +19,7 @@ from mrpipe import (
     map_values,
     mapper,
     mapreducer,
+    pipeline,
 )
 from tests.testing.bugs import (
     ANY_ORDER,
@@ -140,6 +141,10 @@ def deviation(key, moments):
     return math.sqrt(max(second / n - (first / n) ** 2, 0))
 
 
+def commonest(counts):
+    return dict(counts.most_common(1))
+
+
 def shares():
     """A plain step leaves the total where the next stage's mapper reads it."""
     whole = {}
@@ -215,6 +220,13 @@ LAWFUL = {
         mapreducer(words, total, total), LINES,
         {**ANY_ORDER, "model": lambda d: Counter(" ".join(sorted(d.values())).split())}),
     "a join": (cogroup(names=same, marks=same), PUPILS),
+    "a Counter that one plain step hands to the next": (
+        mapreducer(words, total) | Counter | iterate(lambda c: c + c, 2) | commonest, LINES),
+    "a Counter as the input of a plain step": (pipeline(commonest), Counter("abb"), ANY_ORDER),
+    "a defaultdict as the input of a plain step": (
+        pipeline(lambda marks: {"Bo": marks["Bo"]}), defaultdict(list, Ann=[50])),
+    "an OrderedDict as the input of a plain step": (
+        pipeline(lambda marks: [marks.popitem(last=False)]), OrderedDict(MARKS)),
     "a total that a plain step hands to a mapper": (shares(), MARKS),
     "a plain step and an until test that cannot be pickled": (
         mapreducer(words, total) | iterate(under_lock(), 5, until=lambda a, b, _=LOCK: a == b),

@@ -1,4 +1,5 @@
 import threading
+from collections import Counter
 from random import Random
 
 import numpy as np
@@ -64,6 +65,11 @@ def test_any_trace_can_be_printed_and_drawn(case, data):
     for view in (str(traced), traced.html()):
         assert view.encode()
         assert ("Stage" in view) == bool(traced.stages) or "Left out" in view
+
+
+def test_a_plain_step_gets_the_kind_of_dict_that_the_one_before_gave():
+    job = count | Counter | iterate(lambda c: c + c, 2) | (lambda c: dict(c.most_common(1)))
+    assert trace(job, LINES).result == job(LINES) != {}
 
 
 def scatter(fan, modulus):
