@@ -9,25 +9,36 @@ from contextlib import suppress
 
 import psutil
 
+_SLOW = 8  # Seconds.
+
 
 def race(contenders, verify, runs):
-    """Each contender's median seconds for a call.
+    """Each contender's median seconds for a call. A first call warms it, and is checked.
 
-    With `verify`, a first call warms each contender, and its answer is checked.
+    A slow contender sits out every second round, unless that would leave it fewer than five.
     """
-    for name, call in contenders.items() if verify else ():
-        if not verify(name, call()):
+    strides = {}
+    for name, call in contenders.items():
+        start = time.perf_counter()
+        result = call()
+        strides[name] = 2 if time.perf_counter() - start > _SLOW and runs >= 9 else 1
+        if not verify(name, result):
             raise AssertionError(f"{name} gave a wrong answer")
+        del result
     times = {name: [] for name in contenders}
-    for _ in range(runs):
+    for round in range(runs):
         for name, call in contenders.items():
-            times[name].append(_seconds(call))
+            if round % strides[name] == 0:
+                times[name].append(seconds(call))
     return {name: statistics.median(own) for name, own in times.items()}
 
 
-def _seconds(call):
+def seconds(call):
     """A quick call is repeated for a tenth of a second, and the mean is taken."""
     gc.collect()
+    for _ in range(40):  # The contender before may still be compiling or freeing memory.
+        if psutil.cpu_percent(0.05) < 15:
+            break
     start, results = time.perf_counter(), []
     while (elapsed := time.perf_counter() - start) < 0.1:
         results.append(call())  # Kept, so that freeing it is not timed.
@@ -43,7 +54,7 @@ def in_new_process(module, *arguments):
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(0.05)
+            time.sleep(0.1)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, command)
         return process.stdout.read().splitlines()[-1], peak / 1e6

@@ -2,6 +2,7 @@
 
 import argparse
 import pickle
+import statistics
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -9,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.measure import in_new_process, print_table, race
+from benchmarks.measure import in_new_process, print_table, seconds
 from benchmarks.speed import BAG, FIVE, LOOP, PROCESSES, SEQUENTIAL, SPARK
 from benchmarks.workloads import WORKLOADS
 from mrpipe import Processes, Sequential
@@ -29,21 +30,22 @@ def prepared(contender, workload, stack):
 
 
 def one_process(contender, name, runs, *files):
-    """Print the time on the last input over that on the first."""
+    """Print the median time on the last input over that on the first. They take turns."""
     with ExitStack() as stack:
         call_on = prepared(contender, WORKLOADS[name], stack)
-        seconds = []
-        for file in files:  # In turn, so that the collector does not walk one input for the other.
-            call = call_on(pickle.loads(Path(file).read_bytes()))
-            seconds += race(
-                {contender: call}, None if seconds else lambda *_: True, int(runs)
-            ).values()
-    print(seconds[-1] / seconds[0])
+
+        def loaded(file):  # Anew each time, so that the collector never walks the other input.
+            return call_on(pickle.loads(Path(file).read_bytes()))
+
+        loaded(files[0])()
+        rounds = [[seconds(loaded(file)) for file in files] for _ in range(int(runs))]
+    medians = list(map(statistics.median, zip(*rounds)))
+    print(medians[-1] / medians[0])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     runs, ours = parser.parse_args().runs, [LOOP, SEQUENTIAL, PROCESSES]
     peaks, growth = [["Workload", *ours, BAG, SPARK]], [["Workload", *ours]]
     for name in FIVE:
@@ -54,7 +56,9 @@ def main():
             measure = partial(in_new_process, "benchmarks.scale", "--one")
             once = [measure(each, name, 1, small) for each in peaks[0][1:]]
             peaks.append([name, *(f"{peak:.0f} MB" for _, peak in once)])
-            both = [measure(each, name, runs, small, large) for each in ours]
+            # The plain loop has no target: it shows what the machine does to any program.
+            counts = {LOOP: min(runs, 3), SEQUENTIAL: runs, PROCESSES: runs}
+            both = [measure(each, name, counts[each], small, large) for each in ours]
             growth.append([name, *(f"{float(ratio):.1f}x, {peak:.0f} MB" for ratio, peak in both)])
             print(*peaks[-1], *growth[-1][1:], sep=" | ", file=sys.stderr)
     print("Peak memory of all processes together, with the input:")

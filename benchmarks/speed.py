@@ -74,7 +74,8 @@ def on_one_machine(names, folder, runs, with_peers):
                 **{label: workload.on(executor, data) for label, executor in executors.items()},
                 **{label: rival(workload, data) for label, rival in rivals.items()},
             }
-            yield name, race(contenders, checker(workload.plain_loop(data)), runs)
+            rounds = 3 * runs if name == "tiny" else runs
+            yield name, race(contenders, checker(workload.plain_loop(data)), rounds)
 
 
 def on_a_cluster(folder, runs):
@@ -155,7 +156,7 @@ def verdicts(times):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"some of {PARTS}; by default, all")
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=9)
     parser.add_argument("--no-peers", action="store_true", help="only mrpipe and the plain loop")
     parser.add_argument("--chart", default="docs/images/speed.png")
     arguments = parser.parse_args()
@@ -170,11 +171,12 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         parts = [cold_starts(runs), on_one_machine(chosen, folder, runs, with_peers)]
         parts += [grid_events(folder, 3 * runs)] if with_peers and "grid events" in asked else []
-        parts += [on_a_cluster(folder, runs)] if with_peers and "cluster" in asked else []
+        parts += [on_a_cluster(folder, min(runs, 5))] if with_peers and "cluster" in asked else []
         for part in parts:
             for workload, row in part:
                 times[workload] = row
-                print(f"{workload}:", ", ".join(f"{k} {duration(s)}" for k, s in row.items()))
+                cells = ", ".join(f"{name} {duration(s)}" for name, s in row.items())
+                print(f"{workload}: {cells}", flush=True)
     print()
     names = list(times[chosen[0]]) if chosen else []
     cells = ([name, *(duration(times[name][each]) for each in names)] for name in chosen)

@@ -72,6 +72,7 @@ def main():
             growth = f"{float(runs[-1][0]) / float(runs[0][0]):.1f}"
             cells = (f"{peak:.0f} MB, {float(seconds):.1f} s" for seconds, peak in runs)
             rows.append((case, executor, *cells, growth))
+            print(*rows[-1], sep=" | ", file=sys.stderr)
     print_table(*rows)
 
 
