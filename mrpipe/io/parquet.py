@@ -73,7 +73,7 @@ class ParquetSource(FileSource[tuple[str, int], dict[str, Any]]):
             if not len(kept):
                 continue
             if mask is not None:
-                table = table.take(kept)
+                table = compute.take(table, kept, boundscheck=False)
             if self.as_:
                 yield (name, start + int(kept[0])), tables.present(table, self.as_)
                 continue

@@ -98,7 +98,9 @@ class FileSource(Source[K, V]):
         )
         # A split must not carry the list of every path.
         bare = replace(self, places=())
-        return [Spans(bare, group, grain) for group in pack(spans, size)]
+        # A batch gives few pairs, so finer splits cost little, and let workers finish together.
+        shared = size // 4 if self.as_ and not self.split_bytes else size
+        return [Spans(bare, group, grain) for group in pack(spans, shared)]
 
     def __iter__(self) -> Iterator[tuple[K, V]]:
         # Uncut, so that a preview never waits for a plan.
