@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar, overload
 from mrpipe.engine import session as engine
 from mrpipe.engine.executor import Executor, check_executor_type, entered
 from mrpipe.engine.failures import without_engine
-from mrpipe.engine.inputs import Data, Stream, to_dict
+from mrpipe.engine.inputs import Data, Stream, for_step, to_dict
 from mrpipe.engine.session import Session
 from mrpipe.engine.stats import Run
 from mrpipe.errors import NotConvergedError, UsageError
@@ -273,12 +273,12 @@ class Iterate(AnyJob):
     def _apply(self, session: Session, data: Data, executor: Executor) -> Data:
         if self.until is None:
             return _in_turn((self.step for _ in range(self.times)), session, data, executor)
-        before = to_dict(data)
+        before = for_step(data)
         if isinstance(data, Stream):
             data = before
         for _ in range(self.times):
             output = apply_step(self.step, session, data, executor)
-            after = to_dict(output)
+            after = for_step(output)
             session.release(output, data)
             if session.in_caller(self.until, before, after):
                 return after

@@ -72,18 +72,23 @@ class _PicklerForHere(Pickler):
 
 def _is_ours(obj: type | FunctionType) -> bool:
     """Every task names several of these, and cloudpickle is slow to find them importable."""
-    ours = (name := str(obj.__module__)).startswith("mrpipe.")
-    return ours and getattr(sys.modules.get(name), obj.__name__, None) is obj
+    module = str(obj.__module__)
+    return module.startswith("mrpipe.") and look_up(module, obj.__name__) is obj
 
 
 def _is_importable(function: Any) -> bool:
     module = function.__module__
     if module == "__main__" or module in cloudpickle.list_registry_pickle_by_value():
         return False
+    return look_up(module, getattr(function, "__qualname__", "")) is function
+
+
+def look_up(module: str, qualified_name: str) -> object:
+    """What a module that is already imported has under that name, or None."""
     found = sys.modules.get(module)
-    for name in getattr(function, "__qualname__", "").split("."):
+    for name in qualified_name.split("."):
         found = getattr(found, name, None)
-    return found is function
+    return found
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:
@@ -97,6 +102,8 @@ def _class_at(address: int) -> type:
 
 class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("mrpipe.") and (ours := look_up(module, name)) is not None:
+            return ours  # With no trip through the import system.
         found = super().find_class(module, name)
         return partial(_fill_copy, found) if name == "_class_setstate" else found
 

@@ -154,6 +154,14 @@ def test_cogroup_takes_any_kind_of_input_for_each_side(tmp_path, executor):
         job({"files": {}})
 
 
+def test_iterate_hands_on_a_steps_own_kind_of_dict_with_until_or_without():
+    def double(counter):
+        return counter + counter
+
+    for rounds in iterate(double, 3), iterate(double, 9, until=lambda _, now: now.total() > 9):
+        assert pipeline(Counter, rounds, double)({"a": 2}) == {"a": 32}
+
+
 def test_iterate_stops_when_until_holds_or_says_that_it_never_did(executor):
     assert iterate(add_one, 0)(iter([("n", 0)]), executor=executor) == {"n": 0}
     job = iterate(add_one, 3, until=lambda before, after: before["n"] + after["n"] == 5)

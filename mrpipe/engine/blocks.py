@@ -116,7 +116,11 @@ def _live(block: Block) -> Rows:
 
 
 def _pickled(rows: Rows, classes: Classes) -> bytes:
-    orders = rows.orders if type(rows.orders) is range else array("q", rows.orders)
+    orders = rows.orders
+    if len(orders) < 64:  # Naming the class of a range or an array takes longer than so few ints.
+        orders = list(orders)
+    elif type(orders) is not range:
+        orders = array("q", orders)
     try:
         return classes.dumps((orders, rows.keys, rows.values, rows.grouped))
     except MemoryError:

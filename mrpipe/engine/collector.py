@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 
 _RARELY = 100  # Collections of the middle generation to a full one. Python's default is 10.
+_OBJECTS_PER_MIDDLE_COLLECTION = 7000
 
 
 class CollectorPaused:
@@ -24,12 +25,19 @@ class CollectorPaused:
 
 
 class FewFullCollections:
-    """For a whole run. Young garbage goes as ever, but groups are not walked again and again."""
+    """For a whole run. Young garbage goes as ever, but groups are not walked again and again.
+
+    A job on so many `records` in memory may make as many objects before a full collection.
+    """
+
+    def __init__(self, records: int = 0) -> None:
+        self._old = max(_RARELY, records // _OBJECTS_PER_MIDDLE_COLLECTION)
 
     def __enter__(self) -> None:
         self._was_on = gc.isenabled()
         young, middle, old = self._found = gc.get_threshold()
-        self._ours = (young, middle, _RARELY) if 0 < old < _RARELY else None
+        # A higher threshold is the user's, or that of another run, which will put it back.
+        self._ours = (young, middle, self._old) if 0 < old < _RARELY else None
         if self._ours:
             gc.set_threshold(*self._ours)
 

@@ -22,7 +22,9 @@ def growing(position: int) -> int:
     >>> growing(0), growing(100), growing(10**9)
     (1, 3, 65536)
     """
-    return min(1 + max(position // 48, (position - 2048) // 24), 65536)
+    if position < 4096:
+        return 1 + position // 48
+    return min(1 + (position - 2048) // 24, 65536)
 
 
 def split_up(records: Iterable[T], position: int, cut: Cut) -> Iterator[Iterator[T]]:

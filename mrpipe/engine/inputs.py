@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from mrpipe.engine.blocks import Block, Ledger, row_count
+from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.cuts import Cut, Pace, whole_splits
 from mrpipe.engine.mapping import Piece
 from mrpipe.engine.memory import batches
@@ -23,6 +25,7 @@ from mrpipe.stages import Pair
 from mrpipe.text import show
 
 _LARGEST_BATCH = 32 * 2**20  # However large the budget, lazy input is read only a little ahead.
+_BLOCK_ROWS = 1024  # So that a worker maps what it has unpickled while that is still in its cache.
 
 
 class Stream(NamedTuple):
@@ -61,11 +64,19 @@ def records_of(data: Data) -> Iterable[Pair]:
 def to_dict(data: Data) -> dict[Any, Any]:
     """A new dict of the records. Nothing is overwritten."""
     if isinstance(data, Ordered):
-        columns = data.between(0, data.count()).batches()
-    elif isinstance(data, Mapping):
+        with CollectorPaused():
+            return _joined(data.between(0, data.count()).batches())
+    if isinstance(data, Mapping):
         return data.copy() if type(data) is dict else dict(data.items())
-    else:
-        columns = _columns(_with_valid_keys(records_of(data)), None)
+    return _joined(_columns(_with_valid_keys(records_of(data)), None))
+
+
+def for_step(data: Data) -> dict[Any, Any]:
+    """A new dict, of its own kind: one step may have given a Counter for the next to use."""
+    return copy(data) if isinstance(data, dict) else to_dict(data)
+
+
+def _joined(columns: Iterable[Batch]) -> dict[Any, Any]:
     result: dict[Any, Any] = {}
     for keys, values in columns:
         before = len(result)
@@ -152,10 +163,12 @@ class Feed:
             # A task may end anywhere unless it combines. Then all but its first block may spill.
             for keys, values in islice(reader.take(count, limit), None if cut else 1):
                 room = 0 if blocks and depot.limit else float("inf")
-                blocks.append(depot.put(Rows(range(len(keys)), keys, values), room))
-                if blocks[-1].shelved:
-                    self.shelved.append(blocks[-1])
-                    self.ledger.enter(blocks[-1:])
+                rows = Rows(range(len(keys)), keys, values)
+                for at in range(0, len(keys), _BLOCK_ROWS):
+                    blocks.append(depot.put(rows.slice(at, at + _BLOCK_ROWS), room))
+                    if blocks[-1].shelved:
+                        self.shelved.append(blocks[-1])
+                        self.ledger.enter(blocks[-1:])
             if not blocks:
                 break
             stop = start + row_count(blocks)
@@ -204,7 +217,7 @@ def _with_valid_keys(records: Iterable[Pair]) -> Iterator[Pair]:
         yield record
 
 
-def _batch_limit(ledger: Ledger) -> int | None:
+def _batch_limit(ledger: Ledger) -> int:
     return min(ledger.depot.limit or _LARGEST_BATCH, _LARGEST_BATCH)
 
 

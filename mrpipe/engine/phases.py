@@ -13,40 +13,38 @@ from mrpipe.engine.inputs import Feed
 from mrpipe.engine.mapping import Piece, map_task
 from mrpipe.engine.ordered import Ordered, Span
 from mrpipe.engine.parcels import Parcel
-from mrpipe.engine.progress import Progress
 from mrpipe.engine.reducing import reduce_task, reroute_task
 from mrpipe.engine.schedule import Done
 from mrpipe.engine.site import Order, Site
 from mrpipe.engine.tasks import Work
 from mrpipe.io.sink import Draft
 from mrpipe.io.source import Source
+from mrpipe.io.spans import even_edges
 from mrpipe.stages import Stage
 
-# Makes a phase's first event from its name, total and unit.
-Announce = Callable[[str, int | None, str], Progress]
 Placed = list[tuple[int, Block]]
 
 
-def map_phase(
-    site: Site, sides: Sequence[tuple[Stage, Parcel, Feed]], skip: int, announce: Announce
-) -> list[Done]:
+def map_phase(site: Site, sides: Sequence[tuple[Stage, Parcel, Feed]], skip: int) -> list[Done]:
     """Map each side's input in turn, into one set of partitions."""
     executor, numbers = site.executor, count()
-    pace = Pace(executor.workers, executor.task_seconds)
+    pace = None if site.inline else Pace(executor.workers, executor.task_seconds)
 
     def orders() -> Iterator[Order]:
         for stage, parcel, feed in sides:
             partitions = 1 if stage.reduce is None else site.partitions
             cut = executor.cut(feed.total) if stage.combines else None
-            for piece, units in feed.whole(cut) if site.inline else feed.pieces(cut, pace):
+            for piece, units in feed.whole(cut) if pace is None else feed.pieces(cut, pace):
                 spent, feed.shelved = feed.shelved, []
                 arguments = piece, partitions, skip
                 yield Order(parcel, arguments, _label(piece), next(numbers), units, spent)
 
-    totals = [feed.total for _, _, feed in sides]
-    total = None if None in totals else sum(filter(None, totals))
-    unit = "bytes" if any(feed.splits is not None for _, _, feed in sides) else "records"
-    return site.run(map_task, orders(), announce("map", total, unit), pace, skip)
+    total: int | None = 0
+    unit = "records"
+    for _, _, feed in sides:
+        total = None if total is None or feed.total is None else total + feed.total
+        unit = unit if feed.splits is None else "bytes"
+    return site.run(map_task, orders(), "map", total, unit, pace, skip)
 
 
 def placed_blocks(maps: Sequence[Done]) -> Placed:
@@ -59,15 +57,14 @@ def placed_blocks(maps: Sequence[Done]) -> Placed:
     return placed
 
 
-def reduce_phase(
-    site: Site, parcel: Parcel, maps: Sequence[Done], announce: Announce
-) -> tuple[Ordered, list[Done]]:
+def reduce_phase(site: Site, parcel: Parcel, maps: Sequence[Done]) -> tuple[Ordered, list[Done]]:
     placed, total = placed_blocks(maps), sum([done.report.rows for done in maps])
     if site.partitions > 1 and any(done.report.unrouted for done in maps):
-        placed = _rerouted(site, [block for _, block in placed], total, announce)
+        placed = _rerouted(site, [block for _, block in placed], total)
     partitions, workers = _by_place(placed), site.executor.workers
     # A few rows are not worth a task for each partition that they fall in.
-    if len(partitions) > (most := max(workers, min(total // 4, 3 * workers), total // 64)):
+    if len(partitions) > workers:
+        most = max(workers, min(total // 4, 3 * workers), total // 64)
         partitions = _by_place([(i % most, b) for i, own in enumerate(partitions) for b in own])
     orders, rows = [], 0
     for place, blocks in enumerate(partitions):
@@ -76,26 +73,24 @@ def reduce_phase(
         orders.append(Order(parcel, arguments, f"partition {place}", first, units))
         rows += units
     orders.sort(key=attrgetter("first"))
-    reduces = site.run(reduce_task, orders, announce("reduce", rows, "rows"))
+    reduces = site.run(reduce_task, orders, "reduce", rows, "rows")
     site.ledger.release(chain.from_iterable(partitions))
     buckets = _by_place([each for done in reduces for each in done.report.blocks])
     return Ordered(buckets, site.ledger), reduces
 
 
-def write_phase(site: Site, draft: Draft, data: Ordered, announce: Announce) -> Source[Any, Any]:
+def write_phase(site: Site, draft: Draft, data: Ordered) -> Source[Any, Any]:
     """Have the workers write `data`, in parts that depend on its length alone."""
     total, parcel = data.count(), site.executor.pack(draft)
     parts = max(min(-(-total // 1000), 16), -(-total // 10**6))
-    spans = [
-        data.between(a, b) for a, b in pairwise(total * i // (parts or 1) for i in range(parts + 1))
-    ]
+    spans = [data.between(*edges) for edges in pairwise(even_edges(total, parts))] if total else []
 
     def on_each(function: Callable[..., None], *arguments: Any) -> list[Any]:
         orders = (
             Order(parcel, (index, span, *arguments), f"part {index}", index, span.size)
             for index, span in enumerate(spans)
         )
-        ended = site.run(function, orders, announce("write", total, "records"))
+        ended = site.run(function, orders, "write", total, "records")
         return [done.report.value.open() for done in ended if done.report.value]
 
     schema = draft.settle(on_each(_survey_task) if draft.needs_survey else [])
@@ -112,9 +107,9 @@ def _write_task(draft: Draft, work: Work, index: int, span: Span, schema: Any) -
         work.tick(span.size)
 
 
-def _rerouted(site: Site, blocks: list[Block], total: int, announce: Announce) -> Placed:
+def _rerouted(site: Site, blocks: list[Block], total: int) -> Placed:
     order = Order(site.executor.pack(None), (blocks, site.partitions), "the shuffle", 0, total)
-    [done] = site.run(reroute_task, [order], announce("shuffle", total, "rows"))
+    [done] = site.run(reroute_task, [order], "shuffle", total, "rows")
     site.ledger.release(blocks)
     return done.report.blocks
 
@@ -123,7 +118,7 @@ def _by_place(placed: Placed) -> list[list[Block]]:
     places: dict[int, list[Block]] = {}
     for place, block in placed:
         places.setdefault(place, []).append(block)
-    return list(map(places.__getitem__, sorted(places)))
+    return [places[place] for place in sorted(places)]
 
 
 def _label(piece: Piece) -> str:

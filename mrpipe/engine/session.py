@@ -5,8 +5,6 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Sequence
-from copy import copy
-from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -14,10 +12,9 @@ from mrpipe.engine import context
 from mrpipe.engine.collector import FewFullCollections
 from mrpipe.engine.executor import Executor, Inline
 from mrpipe.engine.failures import Failed, add_note, caught, raisable, without_engine
-from mrpipe.engine.inputs import Data, Feed, Stream, as_data, keep, to_dict
+from mrpipe.engine.inputs import Data, Feed, Stream, as_data, for_step, keep, to_dict
 from mrpipe.engine.ordered import Ordered
 from mrpipe.engine.phases import map_phase, placed_blocks, reduce_phase, write_phase
-from mrpipe.engine.progress import Progress
 from mrpipe.engine.site import Site
 from mrpipe.engine.stats import Run, Skipped, StageStats, stage_stats
 from mrpipe.errors import LostBlockError, UsageError
@@ -83,15 +80,15 @@ class Session:
         """Run one stage. A join has several sides, which differ in their mapper and input."""
         site, stage, start = self._site(executor), sides[0][0], perf_counter()
         self._number += 1
-        announce = partial(self._announce, stage.name)
+        site.stage = self._number, stage.name
         try:
             fed = [(each, self._pack(site, each), Feed(data, site.ledger)) for each, data in sides]
-            maps = map_phase(site, fed, self.skip - len(self.skipped), announce)
+            maps = map_phase(site, fed, self.skip - len(self.skipped))
             if stage.reduce is None:
                 output = Ordered(([block] for _, block in placed_blocks(maps)), site.ledger)
                 reduces = None
             else:
-                output, reduces = reduce_phase(site, fed[0][1], maps, announce)
+                output, reduces = reduce_phase(site, fed[0][1], maps)
         except Failed as failed:
             failure = failed.failure
         else:
@@ -113,8 +110,7 @@ class Session:
 
     def call(self, step: Callable[[dict[Any, Any]], Any], data: Data) -> Data:
         """Run a plain function from a dict to data, here in the caller."""
-        # A copy, of its own kind: the step before may have given a Counter for this one to use.
-        output = self.in_caller(step, copy(data) if isinstance(data, dict) else to_dict(data))
+        output = self.in_caller(step, for_step(data))
         try:
             return self._protected(as_data(output))
         except UsageError:
@@ -160,8 +156,9 @@ class Session:
             data = self.stage([(Stage("copy", _same), data)], executor)
         site = next(site for site in self._sites.values() if site.ledger is data.ledger)
         self._number += 1
+        site.stage = self._number, "output"
         try:
-            return write_phase(site, self._draft, data, partial(self._announce, "output"))
+            return write_phase(site, self._draft, data)
         except Failed as failed:
             failure = failed.failure
         raise failure.explained("the output")
@@ -169,7 +166,7 @@ class Session:
     def _site(self, executor: Executor) -> Site:
         executor = self.only or executor
         if id(executor) not in self._sites:
-            self._sites[id(executor)] = Site(executor, self.measures, self._began)
+            self._sites[id(executor)] = Site(executor, self.id, self.measures, self._began)
         return self._sites[id(executor)]
 
     def _pack(self, site: Site, stage: Stage) -> Any:
@@ -182,9 +179,6 @@ class Session:
         if self._draft is not None and isinstance(data, Source):
             self._draft.protect(data)
         return data
-
-    def _announce(self, name: str, phase: str, total: int | None, unit: str) -> Progress:
-        return Progress(self.id, self._number, name, phase, 0, total, unit, 0.0)
 
     def _title(self, stage: Stage) -> str:
         return f"stage {self._number} ({printable(stage.name)})"
@@ -205,7 +199,7 @@ def run(
     while True:
         session = Session(skip, measures)
         try:
-            with FewFullCollections():
+            with FewFullCollections(len(data) if type(data) is dict else 0):
                 return session.run(job, data, executor, into)
         except LostBlockError as error:
             if not session.rereadable:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import decimal
+import pickle
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -37,8 +39,10 @@ class Abandoned(KeyboardInterrupt):
 
 
 class Site:
-    def __init__(self, executor: Executor, measures: bool, began: float) -> None:
-        self.executor, self.measures = executor, measures
+    stage: tuple[int, str]  # The number and name of the one that is running, for progress events.
+
+    def __init__(self, executor: Executor, run: str, measures: bool, began: float) -> None:
+        self.executor, self.run_id, self.measures = executor, run, measures
         self.inline = isinstance(executor, Inline)
         store, memory, workers = executor.store, executor.memory, executor.workers
         pickled = not executor.shares_memory or store is not None or memory is not None
@@ -71,13 +75,17 @@ class Site:
         self,
         function: Callable[..., None],
         orders: Iterable[Order],
-        start: Progress,
+        phase: str,
+        total: int | None,
+        unit: str,
         pace: Pace | None = None,
         skip: int = 0,
     ) -> list[Done]:
-        """Run one phase. It raises `Failed` with the phase's earliest failure."""
-        executor, ledger, phase = self.executor, self.ledger, start.phase
-        watch = None if self.listener is None else Watch(self.listener, start)
+        """Run one phase, of `total` units. It raises `Failed` with the phase's earliest failure."""
+        executor, ledger, watch = self.executor, self.ledger, None
+        if self.listener is not None:
+            start = Progress(self.run_id, *self.stage, phase, 0, total, unit, 0.0)
+            watch = Watch(self.listener, start)
         over, spent = False, {}
 
         def give_up(_: int) -> None:
@@ -87,6 +95,7 @@ class Site:
         tick: Tick | None = give_up if executor.shares_memory else None
         if self.inline:
             tick = watch.advance if watch else None
+        decimals = None if self.inline else pickle.dumps(decimal.getcontext())
 
         def task(order: Order) -> Task:
             room = ledger.free / (1 if self.inline else window(executor))
@@ -96,16 +105,9 @@ class Site:
             if order.spent:
                 spent[floor] = order.spent
             return Task(
-                function,
-                order.shared,
-                parcel,
-                start.run,
-                phase,
-                order.label,
-                floor,
-                order.units,
-                tick,
-            )
+                function, order.shared, parcel, self.run_id, phase, order.label, floor,
+                order.units, tick, decimals,
+            )  # fmt: skip
 
         def heard(done: Done | None) -> None:
             if done is not None:
@@ -124,8 +126,7 @@ class Site:
         if failure is not None:
             raise Failed(failure)
         if watch is not None:
-            lazy = start.total is None
-            watch.finish(sum(d.report.records for d in ended) if lazy else start.total or 0)
+            watch.finish(sum(done.report.records for done in ended) if total is None else total)
         return ended
 
     def close(self) -> None:

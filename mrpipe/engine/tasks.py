@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import decimal
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, islice
 from time import perf_counter
 from typing import Any, TypeVar
@@ -69,7 +72,8 @@ class Task:
     """A picklable callable that returns a `Report`. It is safe to run again, or twice at once.
 
     `shared` holds the user's functions, and is the same for a whole stage. `label` names the task's
-    input for messages. No failure of the task can rank before `floor`.
+    input for messages. No failure of the task can rank before `floor`. `decimals` is the caller's
+    `decimal` context, pickled, because its precision is part of the answer.
     """
 
     function: Callable[..., None]
@@ -81,6 +85,7 @@ class Task:
     floor: Rank
     units: int
     tick: Tick | None = None
+    decimals: bytes | None = None
 
     def __call__(self) -> Report:
         return copy_context().run(self._run)
@@ -89,14 +94,14 @@ class Task:
         report, start = Report(), perf_counter()
         context.counters.set(report.counters)
         context.in_task.set(True)
+        if self.decimals is not None:
+            decimal.setcontext(_decimal_context(self.decimals).copy())
         try:
             shared = self.shared.open()
             depot, room, measures, *arguments = self.arguments.open()
             start = perf_counter()  # Imports are not the task's own work.
             work = Work(depot, room, measures, self.tick, report)
-            if (
-                self.shared.data is None
-            ):  # In the caller's process, whose run sees to the collector.
+            if self.shared.data is None:  # The caller's run sees to its collector.
                 self.function(shared, work, *arguments)
             else:
                 with FewFullCollections():
@@ -109,6 +114,9 @@ class Task:
             report.failure = Failure(error, self.phase, order=self.floor[1])
         report.seconds = perf_counter() - start
         return report
+
+
+_decimal_context = lru_cache(1)(pickle.loads)
 
 
 def _ticking(items: Iterator[Any], tick: Tick, units: int) -> Iterator[Iterable[Any]]:

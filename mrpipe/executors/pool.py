@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import decimal
 from concurrent import futures
 from typing import Unpack
 
@@ -35,15 +34,9 @@ class Pool(Executor):
 
     def submit(self, task: Task) -> futures.Future[Report]:
         try:
-            return sheltered(self.pool.submit, _run, task, decimal.getcontext().copy())
+            return sheltered(self.pool.submit, task)
         except RuntimeError as error:
             raise WorkerError(f"The pool takes no more tasks ({error}). Make a new one.") from error
 
     def __repr__(self) -> str:
         return f"Pool({type(self.pool).__name__})"
-
-
-def _run(task: Task, decimals: decimal.Context) -> Report:
-    """The caller's precision is part of the answer. The pool's worker gets its own back after."""
-    with decimal.localcontext(decimals):
-        return task()

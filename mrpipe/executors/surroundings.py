@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import decimal
 import importlib
 import importlib.util
 import os
@@ -28,7 +27,6 @@ class Surroundings(NamedTuple):
     arguments: list[str]
     files: dict[str, str]  # Where the caller found each top-level module.
     recursion_limit: int
-    decimals: dict[str, Any]
     per_worker: frozenset[str]
 
     def adopt(self) -> None:
@@ -43,7 +41,6 @@ class Surroundings(NamedTuple):
         if hasattr(time, "tzset"):
             time.tzset()
         sys.setrecursionlimit(self.recursion_limit)
-        decimal.setcontext(decimal.Context(**self.decimals))
         context.keep_only(self.per_worker)
         _CallersFiles.files = self.files
         if _CallersFiles not in sys.meta_path:
@@ -67,14 +64,9 @@ class Observer:
             folder = os.getcwd()
         except FileNotFoundError:
             folder = None
-        numbers = decimal.getcontext()
-        decimals: dict[str, Any] = {
-            n: getattr(numbers, n) for n in ("prec", "rounding", "Emin", "Emax")
-        }
-        decimals["traps"] = [signal for signal, on in numbers.traps.items() if on]
         now = Surroundings(
             self._generation, folder, tempfile.gettempdir(), sys.path[:], dict(os.environ),
-            sys.argv[:], self._files, sys.getrecursionlimit(), decimals, context.live_tokens(),
+            sys.argv[:], self._files, sys.getrecursionlimit(), context.live_tokens(),
         )  # fmt: skip
         if self._last is None or now != self._last:
             self._last = now

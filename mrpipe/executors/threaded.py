@@ -29,7 +29,7 @@ class Threaded(Crewed):
         self.workers = worker_count(workers)
 
     def submit(self, task: Task) -> Future[Report]:
-        # In the caller's context, so that settings such as decimal's precision hold here too.
+        # In the caller's context, so that the user's context variables hold here too.
         return self._enqueue(partial(copy_context().run, task))
 
     def _hand(self) -> Hand:

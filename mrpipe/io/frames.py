@@ -9,15 +9,15 @@ from __future__ import annotations
 
 import io
 import pickle
-import sys
 from collections.abc import Iterable, Mapping
-from functools import partial, reduce
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 import cloudpickle
 
 from mrpipe import pickling
+from mrpipe.pickling import look_up
 
 
 def stored_class(name: str | None, copy: bytes, own: Mapping[Any, type] | None = None) -> Any:
@@ -25,15 +25,9 @@ def stored_class(name: str | None, copy: bytes, own: Mapping[Any, type] | None =
     return (own or {}).get(name) or pickling.loads(copy)
 
 
-def _look_up(module: str, name: str) -> object:
-    return reduce(
-        lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module)
-    )
-
-
 def script_classes(names: Iterable[str]) -> dict[str, type]:
     """Those of the named classes that the running script defines."""
-    found = {name: _look_up("__main__", name) for name in names}
+    found = {name: look_up("__main__", name) for name in names}
     return {name: cls for name, cls in found.items() if isinstance(cls, type)}
 
 
@@ -46,7 +40,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if not isinstance(obj, type):
             return NotImplemented
         module, name = obj.__module__, obj.__qualname__
-        if module == "builtins" or (module != "__main__" and _look_up(module, name) is obj):
+        if module == "builtins" or (module != "__main__" and look_up(module, name) is obj):
             return super().reducer_override(obj)
         if obj not in self.copies:
             named = module == "__main__" and "<locals>" not in name

@@ -6,6 +6,7 @@ runs, and its data must not be changed.
 
 from __future__ import annotations
 
+import decimal
 import os
 import pickle
 import sys
@@ -57,7 +58,7 @@ class TrialProcess:
     def start_loading(self, job: PackedJob) -> None:
         """Hand it a job without waiting, so that several can import at once."""
         self._job = job
-        self._post(_Request(_load, (job.data, self._later)), self._around)
+        self._post(_Request(_load, (job.data, self._later, decimal.getcontext())), self._around)
 
     def loaded(self) -> Loaded:
         return self._reply()  # type: ignore[no-any-return]
@@ -160,7 +161,8 @@ def _unpickled(data: bytes) -> Any:
         _here.loading = False
 
 
-def _load(job: bytes, later: bool) -> Loaded:
+def _load(job: bytes, later: bool, decimals: decimal.Context) -> Loaded:
+    decimal.setcontext(decimals)
     _here.later, the_clock().ahead = later, LEAP * later
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115  (A job runs many times.)
     try:

@@ -24,6 +24,7 @@ from mrpipe import (
     per_worker,
     read_jsonl,
 )
+from mrpipe.engine.collector import FewFullCollections
 from mrpipe.engine.cuts import growing, split_up
 from tests.generated import exactly
 
@@ -175,6 +176,15 @@ def test_the_collector_is_left_as_it_was_found(switch, executor):
         assert (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()) == before
     finally:
         gc.enable()
+
+
+def test_overlapping_runs_of_two_sizes_leave_the_collector_as_it_was():
+    before, small, large = gc.get_threshold(), FewFullCollections(), FewFullCollections(10**9)
+    for first, second in (small, large), (large, small):
+        first.__enter__()
+        with second:
+            first.__exit__(None)
+        assert gc.get_threshold() == before
 
 
 def test_a_counter_takes_any_string_and_only_a_finite_number(executor):

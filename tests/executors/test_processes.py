@@ -225,10 +225,13 @@ def test_threads_share_an_executor_and_a_mapper_may_call_a_job(kind):
             assert run.counters == {name: 100}
 
 
-@pytest.mark.parametrize("kind", [Threaded, Processes])
-def test_workers_use_the_callers_decimal_context(kind):
-    with kind(1), decimal.localcontext(prec=3):
-        assert str(map_values(lambda n: n / 3)({1: decimal.Decimal(1)})[1]) == "0.333"
+def test_workers_use_the_callers_decimal_context(executor):
+    job = map_values(lambda n: str(decimal.Decimal(n) / 3)).on(executor)
+    with decimal.localcontext(prec=3, capitals=0):
+        assert job({1: "1", 2: "1e30"}) == {1: "0.333", 2: "3.33e+29"}
+    with decimal.localcontext(prec=3, Emax=9, clamp=1):
+        assert job({1: "3e9"}) == {1: "1.00E+9"}
+    assert job({1: "3e9"}) == {1: "1E+9"}
 
 
 UNGUARDED = """

@@ -1,4 +1,5 @@
 import copy
+import decimal
 import functools
 import importlib.util
 import math
@@ -32,6 +33,12 @@ from mrpipe.testing import RuleError, check, check_fold, datasets, keys
 from tests.testing import bugs
 from tests.testing.bugs import BUGS, LINES, MARKS, MEAN_OF_MEANS, numbered, together, total, words
 from tests.testing.lawful import FLOAT_SUM
+
+
+def test_a_job_is_checked_under_the_callers_decimal_context():
+    with decimal.localcontext(prec=3):
+        thirds = map_values(lambda n: str(decimal.Decimal(n) / 3))
+        assert check(thirds, {"a": 1}, model=lambda data: dict.fromkeys(data, "0.333")) is None
 
 
 def failure(*arguments, checker=check, **options):

@@ -7,7 +7,6 @@ uses no `run_coroutine_threadsafe`: a lock that Ctrl-C left held would stop the 
 from __future__ import annotations
 
 import asyncio
-import decimal
 import os
 import pickle
 import sys
@@ -80,7 +79,7 @@ class Link:
 
     def submit(self, task: Task) -> Future[Report]:
         surroundings, packed = self._share(task.shared)
-        errand = Errand(task, decimal.getcontext().copy(), surroundings, self.client.id, _key(task))
+        errand = Errand(task, surroundings, self.client.id, _key(task))
         ticket, work = Ticket(), self._run(errand, packed)
 
         def finish(ended: asyncio.Future[Report]) -> None:

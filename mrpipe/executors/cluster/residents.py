@@ -7,7 +7,6 @@ That mapping belongs to the worker's event loop, and tasks reach it through ther
 from __future__ import annotations
 
 import asyncio
-import decimal
 import pickle
 import sys
 from collections import deque
@@ -158,7 +157,6 @@ class Errand:
     """
 
     task: Task
-    decimals: decimal.Context  # The caller's precision is part of the answer.
     surroundings: Surroundings | None
     client: str
     key: str
@@ -190,8 +188,7 @@ def _run(token: str, fields: dict[str, Any]) -> bytes | None:
 
     task.tick = give_up
     try:
-        with decimal.localcontext(errand.decimals):
-            report = task()
+        report = task()
     except Abandoned:
         return None
     except KeyboardInterrupt as interrupt:  # From user code. It would close the worker.
