@@ -55,9 +55,10 @@ if TYPE_CHECKING:
     from mrpipe.executors.threaded import Threaded
     from mrpipe.io.csv import read_csv
     from mrpipe.io.exports import to_csv, to_jsonl, to_parquet
+    from mrpipe.io.jsonl import read_jsonl
     from mrpipe.io.parquet import read_parquet
     from mrpipe.io.pickles import read_pickle, to_pickle
-    from mrpipe.io.text import read_files, read_jsonl, read_text
+    from mrpipe.io.text import read_files, read_text
     from mrpipe.tracing import trace
 
 # These load on first use, so that `import mrpipe` stays quick, in each worker too.
@@ -72,7 +73,8 @@ _LAZY = {
     "io.exports": ["to_csv", "to_jsonl", "to_parquet"],
     "io.parquet": ["read_parquet"],
     "io.pickles": ["read_pickle", "to_pickle"],
-    "io.text": ["read_files", "read_jsonl", "read_text"],
+    "io.jsonl": ["read_jsonl"],
+    "io.text": ["read_files", "read_text"],
     "tracing": ["trace"],
 }
 

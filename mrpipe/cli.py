@@ -19,10 +19,11 @@ import mrpipe
 from mrpipe.engine.executor import Executor, Options
 from mrpipe.engine.failures import without_engine
 from mrpipe.errors import MrpipeError, UsageError, WriteError
-from mrpipe.io.paths import File, anchor, find
+from mrpipe.io.files import File
+from mrpipe.io.paths import anchor, find
 from mrpipe.io.source import Source
 from mrpipe.jobs import AnyJob, Job
-from mrpipe.text import counted, printable, show
+from mrpipe.text import counted, printable, printable_lines, show
 
 _FORMATS = {
     ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet",
@@ -206,7 +207,7 @@ def _report(error: BaseException) -> str:
         text = "\n".join([f"{type(error).__name__}: {error}", *notes])
     else:
         text = "".join(traceback.format_exception(error)).rstrip()
-    return "\n".join(map(printable, text.split("\n")))
+    return printable_lines(text)
 
 
 def _parser() -> argparse.ArgumentParser:

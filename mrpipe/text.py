@@ -22,6 +22,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def printable_lines(text: str) -> str:
+    """`printable`, but for the line feeds."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def show(value: object) -> str:
     """A `repr` of bounded length that never raises.
 

@@ -154,6 +154,15 @@ def test_cogroup_takes_any_kind_of_input_for_each_side(tmp_path, executor):
         job({"files": {}})
 
 
+def test_a_large_side_and_a_small_one_meet_in_the_same_partitions(processes):
+    def some(key, value):
+        return [(key % 1009, value)] if key % 97 == 0 else None
+
+    job = cogroup(large=some, small=some)
+    data = {"large": {n: n for n in range(600_000)}, "small": {97 * n: n for n in range(50)}}
+    assert list(job(data, executor=processes).items()) == list(job(data).items())
+
+
 def test_iterate_hands_on_a_steps_own_kind_of_dict_with_until_or_without():
     def double(counter):
         return counter + counter

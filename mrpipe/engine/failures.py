@@ -12,7 +12,7 @@ from typing import Any
 from mrpipe.engine.parcels import Parcel
 from mrpipe.errors import TaskError
 from mrpipe.pickling import dumps, loads
-from mrpipe.text import printable, show
+from mrpipe.text import printable, printable_lines, show
 
 # Failures are compared by phase, then by place in the input. Reading is part of mapping.
 Rank = tuple[int, int]
@@ -43,15 +43,18 @@ class Failure:
         if locate and self.split is not None and self.key:
             with suppress(OSError, ValueError):  # The file has changed. This error matters more.
                 where += f" ({printable(self.split.open().locate(*self.key))})"
-        for note in (f"mrpipe: in {where}", self.worker_traceback):
+        return self.noted(where)
+
+    def noted(self, where: str) -> BaseException:
+        """The exception, with each note once, however often one object is raised."""
+        for note in (where and f"mrpipe: in {where}", self.worker_traceback):
             if note and note not in getattr(self.error, "__notes__", ()):
                 add_note(self.error, note)
         return self.error
 
     def __reduce__(self) -> tuple[Any, ...]:
         error = self.error
-        text = "".join(traceback.format_exception(error)).rstrip()
-        text = "\n".join(map(printable, text.split("\n")))
+        text = printable_lines("".join(traceback.format_exception(error)).rstrip())
         stand_in = TaskError(type(error).__name__, _message(error), text)
         packed = [_packed(part) for part in (error, error.__cause__, self.key)]
         fields = (self.order, self.split, self.worker_traceback or f"Worker's {text}")

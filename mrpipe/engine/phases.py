@@ -29,21 +29,21 @@ def map_phase(site: Site, sides: Sequence[tuple[Stage, Parcel, Feed]], skip: int
     """Map each side's input in turn, into one set of partitions."""
     executor, numbers = site.executor, count()
     pace = None if site.inline else Pace(executor.workers, executor.task_seconds)
-
-    def orders() -> Iterator[Order]:
-        for stage, parcel, feed in sides:
-            partitions = 1 if stage.reduce is None else site.partitions
-            cut = executor.cut(feed.total) if stage.combines else None
-            for piece, units in feed.whole(cut) if pace is None else feed.pieces(cut, pace):
-                spent, feed.shelved = feed.shelved, []
-                arguments = piece, partitions, skip
-                yield Order(parcel, arguments, _label(piece), next(numbers), units, spent)
-
     total: int | None = 0
     unit = "records"
     for _, _, feed in sides:
         total = None if total is None or feed.total is None else total + feed.total
         unit = unit if feed.splits is None else "bytes"
+    partitions = site.partitions_for(total if total and unit == "records" else 0)
+
+    def orders() -> Iterator[Order]:
+        for stage, parcel, feed in sides:
+            cut = executor.cut(feed.total) if stage.combines else None
+            for piece, units in feed.whole(cut) if pace is None else feed.pieces(cut, pace):
+                spent, feed.shelved = feed.shelved, []
+                arguments = piece, 1 if stage.reduce is None else partitions, skip
+                yield Order(parcel, arguments, _label(piece), next(numbers), units, spent)
+
     return site.run(map_task, orders(), "map", total, unit, pace, skip)
 
 

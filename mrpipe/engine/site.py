@@ -20,6 +20,7 @@ from mrpipe.engine.schedule import Done, run_tasks, window
 from mrpipe.engine.stores import Spill
 from mrpipe.engine.tasks import Task, Tick
 
+_ROOMY = 64 * 2**20
 _NO_CLASSES = Classes(learns=False)
 
 
@@ -57,6 +58,13 @@ class Site:
             ),
             capacity,
         )
+
+    def partitions_for(self, records: int) -> int:
+        """More than usual for a large input, unless a tight budget already makes blocks small."""
+        limit = self.ledger.depot.limit
+        if self.partitions == 1 or (limit is not None and limit < _ROOMY):
+            return self.partitions
+        return partition_count(self.executor.workers, records)
 
     def pack(self, functions: object, epoch: int) -> Parcel:
         """Packed once in a run, and again if user code in the caller has changed them."""

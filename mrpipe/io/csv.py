@@ -14,10 +14,11 @@ from typing import Any
 from mrpipe.errors import ReadError, UsageError
 from mrpipe.io import tables
 from mrpipe.io.cells import Converter, Unreadable, convert
+from mrpipe.io.files import File
 from mrpipe.io.headers import Layout, bare_name, find_layout
 from mrpipe.io.lines import blocks, codec_name, lines
 from mrpipe.io.linewise import Chunk, Complain, LineSource, keeping, parsed
-from mrpipe.io.paths import File, Paths, anchor
+from mrpipe.io.paths import Paths, anchor
 from mrpipe.io.quoting import Malformed, record_starts, records
 from mrpipe.io.spans import Span
 from mrpipe.text import counted, show

@@ -18,11 +18,11 @@ from mrpipe.extras import require
 from mrpipe.io import rows, tables
 from mrpipe.io.csv import CsvSource
 from mrpipe.io.folder import FolderSink
+from mrpipe.io.jsonl import JsonSource
 from mrpipe.io.parquet import ParquetSource
 from mrpipe.io.places import PathLike, place
 from mrpipe.io.sink import Batch, Sink
 from mrpipe.io.source import Source
-from mrpipe.io.text import JsonSource
 from mrpipe.text import printable, show
 
 T = TypeVar("T")
@@ -98,6 +98,12 @@ class CsvSink(_Export):
     def settle(self, surveys: Iterable[list[str]]) -> list[str]:
         names = list(dict.fromkeys(chain.from_iterable(surveys)))
         self.refuse_wide(names)
+        if clashes := {_cell(name) for name in names if _cell(name) != name}.intersection(names):
+            name = min(clashes)
+            raise WriteError(
+                f"to_csv would write the fields {show(name[1:])} and {show(name)} under one name, "
+                "as it puts ' before a formula. Rename one in a last step of the job."
+            )
         return names
 
     def dump(self, stream: IO[bytes], batches: Iterable[Batch], schema: Any) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from itertools import accumulate
 from typing import IO
 
 from mrpipe.errors import ReadError, UsageError
-from mrpipe.io.paths import File
+from mrpipe.io.files import File
 from mrpipe.text import show
 
 LONGEST = 256 * 2**20

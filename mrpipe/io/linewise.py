@@ -11,8 +11,8 @@ from itertools import chain, compress, pairwise, repeat
 from typing import Any, TypeAlias, TypeVar
 
 from mrpipe.errors import ParseError, ReadError
+from mrpipe.io.files import File
 from mrpipe.io.lines import LineCounter, is_splittable
-from mrpipe.io.paths import File
 from mrpipe.io.source import Reject, Source
 from mrpipe.io.spans import FileSource, Span, even_edges
 

@@ -12,7 +12,8 @@ from typing import Any
 from mrpipe.errors import ReadError, UsageError
 from mrpipe.extras import require
 from mrpipe.io import tables
-from mrpipe.io.paths import File, Paths, anchor
+from mrpipe.io.files import File
+from mrpipe.io.paths import Paths, anchor
 from mrpipe.io.places import Remote
 from mrpipe.io.source import Reject, Source
 from mrpipe.io.spans import FileSource, Span, even_edges, pack

@@ -9,7 +9,8 @@ from itertools import chain
 from typing import Any, Self, TypeVar
 
 from mrpipe.errors import UsageError
-from mrpipe.io.paths import File, find, reach
+from mrpipe.io.files import File
+from mrpipe.io.paths import find, reach
 from mrpipe.io.places import Place
 from mrpipe.io.source import Reject, Source, Split, refuse
 from mrpipe.text import counted, show

@@ -1,20 +1,17 @@
-"""Lines, whole files and JSON lines."""
+"""Lines and whole files."""
 
 from __future__ import annotations
 
 import codecs
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mrpipe.io import tables
 from mrpipe.io.lines import codec_name, decoding, lines
-from mrpipe.io.linewise import Chunk, Complain, LineSource, keeping, parsed
+from mrpipe.io.linewise import Chunk, Complain, LineSource
 from mrpipe.io.paths import Paths, anchor
 from mrpipe.io.source import Reject, Source
 from mrpipe.io.spans import FileSource, Span
-from mrpipe.text import show
 
 
 class TextSource(LineSource[str]):
@@ -34,7 +31,7 @@ def read_text(
     """Each line without its ending, keyed by `(path, byte offset)`.
 
     >>> read_text(__file__).preview(1)  # doctest: +ELLIPSIS
-    {('...text.py', 0): '...Lines, whole files and JSON lines...'}
+    {('...text.py', 0): '...Lines and whole files...'}
     """
     return TextSource(anchor(paths), codec_name(encoding), split_bytes=split_bytes)
 
@@ -63,50 +60,3 @@ def read_files(paths: Paths, binary: bool = False, *, encoding: str = "utf-8") -
     b'Lines'
     """
     return WholeFileSource(anchor(paths), None if binary else codec_name(encoding))
-
-
-class JsonSource(LineSource[Any]):
-    reader = "read_jsonl"
-
-    def chunks(self, span: Span, complain: Complain) -> Iterator[Chunk]:
-        for chunk in lines(span.file, self.encoding, span.start, span.stop):
-            yield from parsed(keeping(chunk, map(str.strip, chunk[1])), _decode, complain)
-
-    def batch(self, values: list[Any]) -> Any:
-        if not all(isinstance(value, dict) for value in values):
-            raise ValueError("not every line is a JSON object")
-        return tables.present(tables.table(values, tables.kind_of(values)), self.as_)
-
-
-_raw_decode = json.JSONDecoder().raw_decode
-
-
-def _decode(texts: Sequence[str]) -> list[Any]:
-    values = []
-    try:
-        for text in texts:
-            # `json.loads` spends half its time looking for spaces around the value.
-            value, end = _raw_decode(text.lstrip())
-            values.append(value if end == len(text) else json.loads(text))
-    except json.JSONDecodeError as error:
-        column = error.colno + len(text) - len(error.doc)
-        raise ValueError(
-            f"column {column}: {show(text)} is not JSON ({error.msg}). "
-            "Each line must hold one whole value."
-        ) from None
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"column 1: Python cannot decode this JSON ({error}).") from None
-    return values
-
-
-def read_jsonl(
-    paths: Paths, *, encoding: str = "utf-8", split_bytes: int | None = None
-) -> JsonSource:
-    """Each line that is not blank, decoded as JSON, keyed by `(path, byte offset)`.
-
-    >>> import fsspec
-    >>> fsspec.filesystem("memory").pipe("a.jsonl", b'{"n": 1}')
-    >>> read_jsonl("memory://a.jsonl").preview()
-    {('memory://a.jsonl', 0): {'n': 1}}
-    """
-    return JsonSource(anchor(paths), codec_name(encoding), split_bytes=split_bytes)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import cycle
 from typing import Any, Literal, NamedTuple
 
-from mrpipe.engine.failures import Failure, add_note
+from mrpipe.engine.failures import Failure
 
 Passes = Literal["once", "twice", "nested", "some"]
 
@@ -66,8 +66,4 @@ class Outcome:
     def error(self) -> BaseException:
         """The job's exception, with notes that say where it came from."""
         assert self.failure is not None
-        error = self.failure.error
-        for note in (self.where and f"mrpipe: in {self.where}", self.failure.worker_traceback):
-            if note and note not in getattr(error, "__notes__", ()):
-                add_note(error, note)
-        return error
+        return self.failure.noted(self.where)

@@ -149,6 +149,12 @@ def test_formulas_stay_text_and_numbers_stay_numbers():
     assert len(values(read_csv("out"))) == len(rows)
 
 
+def test_a_field_that_would_be_quoted_into_another_ones_name_is_refused():
+    with pytest.raises(WriteError, match=r"'=a' and \"'=a\" under one name"):
+        written(to_csv("out"), [(1, {"=a": 1})], [(2, {"'=a": 2})])
+    assert not os.path.exists("out")
+
+
 @pytest.mark.parametrize("export", [to_csv, to_parquet])
 @pytest.mark.parametrize("parts", [1, 4])
 def test_dicts_keyed_by_data_are_refused_past_the_column_limit(export, parts):

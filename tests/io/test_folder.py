@@ -10,8 +10,9 @@ from fsspec.implementations.local import LocalFileSystem
 
 from mrpipe.errors import ReadError, WriteError
 from mrpipe.io.exports import to_csv, to_jsonl, to_parquet
+from mrpipe.io.jsonl import read_jsonl
 from mrpipe.io.pickles import read_pickle, to_pickle
-from mrpipe.io.text import read_jsonl, read_text
+from mrpipe.io.text import read_text
 from tests.io.helpers import contents, saved, values, written
 
 WRITERS = [to_pickle, to_jsonl, to_csv, to_parquet]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mrpipe.errors import ParseError, ReadError
 from mrpipe.io import lines
-from mrpipe.io.text import read_jsonl
+from mrpipe.io.jsonl import read_jsonl
 from tests.io.helpers import by_splits, saved, table_rows, values
 
 JSON = st.recursive(
