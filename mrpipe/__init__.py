@@ -71,9 +71,9 @@ _LAZY = {
     "executors.threaded": ["Threaded"],
     "io.csv": ["read_csv"],
     "io.exports": ["to_csv", "to_jsonl", "to_parquet"],
+    "io.jsonl": ["read_jsonl"],
     "io.parquet": ["read_parquet"],
     "io.pickles": ["read_pickle", "to_pickle"],
-    "io.jsonl": ["read_jsonl"],
     "io.text": ["read_files", "read_text"],
     "tracing": ["trace"],
 }
