@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import warnings
 from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
@@ -81,6 +82,7 @@ def on_one_machine(names, folder, runs, with_peers):
 def on_a_cluster(folder, runs):
     from distributed import Client
 
+    warnings.filterwarnings("ignore", "Sending large graph")  # A bag's graph holds its input.
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
     quiet = {"dashboard_address": None, "silence_logs": logging.ERROR, "set_as_default": False}
     with Client(**options, **quiet) as client, Dask(client, progress=False) as executor:
