@@ -6,11 +6,13 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import mrpipe
 from mrpipe import (
     Fold,
     Pool,
@@ -131,7 +133,7 @@ def test_the_traceback_shows_the_users_frames_and_not_the_engines(executor):
     text = printed(failure_of(map_values(lambda n: innermost(n)), {"k": 0}, executor))
     assert "return 1 / n" in text
     assert "lambda n: innermost(n)" in text
-    assert "/mrpipe/" not in text
+    assert str(Path(mrpipe.__file__).parent) not in text
 
 
 def stop(*_):
