@@ -63,6 +63,16 @@ def test_importing_mrpipe_loads_nothing_heavy(tmp_path):
     assert run_script(script, tmp_path).stdout == "[]\n"
 
 
+def test_a_job_on_a_dict_loads_no_code_for_files(tmp_path):
+    script = """
+        import sys
+        from mrpipe import map_values
+        map_values(abs)({"a": -1})
+        print(sorted(name for name in sys.modules if name.startswith("mrpipe.io.")))
+    """
+    assert run_script(script, tmp_path).stdout == "['mrpipe.io.sink', 'mrpipe.io.source']\n"
+
+
 def test_the_reference_has_every_public_name():
     from mrpipe import folds, testing
 

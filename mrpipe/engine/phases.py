@@ -18,8 +18,7 @@ from mrpipe.engine.schedule import Done
 from mrpipe.engine.site import Order, Site
 from mrpipe.engine.tasks import Work
 from mrpipe.io.sink import Draft
-from mrpipe.io.source import Source
-from mrpipe.io.spans import even_edges
+from mrpipe.io.source import Source, even_edges
 from mrpipe.stages import Stage
 
 Placed = list[tuple[int, Block]]

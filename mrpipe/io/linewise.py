@@ -13,8 +13,8 @@ from typing import Any, TypeAlias, TypeVar
 from mrpipe.errors import ParseError, ReadError
 from mrpipe.io.files import File
 from mrpipe.io.lines import LineCounter, is_splittable
-from mrpipe.io.source import Reject, Source
-from mrpipe.io.spans import FileSource, Span, even_edges
+from mrpipe.io.source import Reject, Source, even_edges
+from mrpipe.io.spans import FileSource, Span
 
 V = TypeVar("V")
 

@@ -15,8 +15,8 @@ from mrpipe.io import tables
 from mrpipe.io.files import File
 from mrpipe.io.paths import Paths, anchor
 from mrpipe.io.places import Remote
-from mrpipe.io.source import Reject, Source
-from mrpipe.io.spans import FileSource, Span, even_edges, pack
+from mrpipe.io.source import Reject, Source, even_edges
+from mrpipe.io.spans import FileSource, Span, pack
 from mrpipe.text import printable, show
 
 _MOST_ROWS = 2**17

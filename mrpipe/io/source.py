@@ -19,6 +19,15 @@ def refuse(key: object, error: Exception) -> NoReturn:
     raise error
 
 
+def even_edges(length: int, pieces: int) -> list[int]:
+    """Where each piece starts, and where the last one stops.
+
+    >>> even_edges(10, 3)
+    [0, 3, 6, 10]
+    """
+    return [length * index // pieces for index in range(pieces + 1)]
+
+
 class Split(ABC):
     """A piece of a source that one worker reads by itself. It is small, and it pickles.
 

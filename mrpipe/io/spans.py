@@ -30,15 +30,6 @@ def default_split_bytes(total: int) -> int:
     return max(1, min(total // 16, 8 * 2**20))
 
 
-def even_edges(length: int, pieces: int) -> list[int]:
-    """Where each piece starts, and where the last one stops.
-
-    >>> even_edges(10, 3)
-    [0, 3, 6, 10]
-    """
-    return [length * index // pieces for index in range(pieces + 1)]
-
-
 @dataclass(frozen=True)
 class Span:
     """The records of a file whose positions are from `start` up to `stop`, or to its end."""
