@@ -65,8 +65,13 @@ class Emitter:
             raise self._blame(error, pair) from None
         return None if pair is _NONE else pair
 
-    def into_totals(self, pairs: Iterable[Any], totals: dict[Any, int], ones: bool) -> Pair | None:
-        """Add the values, or `ones`, to `totals`. The first that is no int is left in `stray`."""
+    def into_totals(
+        self, pairs: Iterable[Any], totals: dict[Any, int], ones: bool, most: int | None
+    ) -> bool:
+        """Add the values, or `ones`, to `totals`, and stop with True when it has `most` keys.
+
+        The first value that is no int stops it too, and its pair is left in `stray`.
+        """
         find, pair = totals.get, _NONE
         try:
             for pair in pairs:
@@ -75,7 +80,7 @@ class Emitter:
                     value = 1
                 elif type(value) is not int:
                     self.stray = pair
-                    return None
+                    break
                 total = find(key)
                 if total is not None:
                     totals[key] = total + value
@@ -83,9 +88,11 @@ class Emitter:
                     if type(key) not in ALWAYS_VALID:
                         check_key(key)
                     totals[key] = value
+                    if len(totals) == most:
+                        return True
         except BaseException as error:
             raise self._blame(error, pair) from None
-        return None if pair is _NONE else pair
+        return False
 
     def reject(self, key: Any, error: BaseException, phase: str = "read") -> None:
         """Leave a record out, or fail with it."""

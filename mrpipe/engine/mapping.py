@@ -114,15 +114,14 @@ class _MapSide:
         """
         emitter, meter, numbers = self.emitter, self.meter, count(1)
         totals: dict[Any, int] = {}
+        known, stride = 0, meter.stride  # Only a new key takes memory, so strides are in keys.
         for pairs in splits:
-            counted, known = compress(pairs, numbers) if self.work.measures else pairs, len(totals)
-            while last := emitter.into_totals(islice(counted, meter.stride), totals, ones):
-                if meter.stride is None:
-                    break
+            counted = compress(pairs, numbers) if self.work.measures else pairs
+            while emitter.into_totals(counted, totals, ones, stride and known + stride):
                 new = len(totals) - known
-                if meter.add(new, last[0], new * ROW_BYTES):
+                if meter.add(new, next(reversed(totals)), new * ROW_BYTES):
                     self._write_totals(totals)
-                known = len(totals)
+                known, stride = len(totals), meter.stride
             if emitter.stray is not None:
                 break
         if self.work.measures:
@@ -148,7 +147,8 @@ class _MapSide:
                     states: list[Any] = []
                     combine.extend(states, groups.items())
                     _append_each(partials, groups, states)
-                    if meter.limit and meter.add(len(states), states[-1], self._weight(groups)):
+                    rows = len(states)
+                    if meter.limit and meter.add(rows, states[-1], rows * _key_weight(groups)):
                         self._write_partials(partials)
         except Failed as failed:
             if failed.failure.phase == "combine":  # A failure to map a later record comes first.
@@ -181,12 +181,9 @@ class _MapSide:
         known = len(groups)
         while last := self.emitter.into_groups(islice(pairs, meter.stride), groups):
             new, known = len(groups) - known, len(groups)
-            if meter.add(meter.stride, last[1], new and new * (ROW_BYTES + weigh(last[0]))):
+            if meter.add(meter.stride, last[1], new and new * (ROW_BYTES + _key_weight(groups))):
                 return True
         return False
-
-    def _weight(self, groups: Groups) -> int:
-        return len(groups) * weigh(next(reversed(groups)))
 
     def _count(self, groups: Groups) -> None:
         if self.heavy is not None and groups:
@@ -235,6 +232,11 @@ class _MapSide:
             except Unroutable:
                 self.report.unrouted = True
         return [(0, rows)]
+
+
+def _key_weight(groups: Groups) -> int:
+    """That of the newest key. The last pair's is most often a common key, and those are short."""
+    return weigh(next(reversed(groups)))
 
 
 def _append_each(lists: Groups, keys: Iterable[Any], values: list[Any]) -> None:

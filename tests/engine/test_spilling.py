@@ -19,7 +19,8 @@ from mrpipe import (
     mapper,
     mapreducer,
 )
-from mrpipe.engine import spilling
+from mrpipe.engine import site, spilling
+from mrpipe.engine.blocks import Depot
 from mrpipe.engine.memory import parse_size
 from tests.generated import Box, exactly
 from tests.scripts import run_script
@@ -109,6 +110,25 @@ def test_no_portion_is_much_larger_than_the_limit(monkeypatch):
     job = mapreducer(lambda _, n: ((i, f"{i:1000}") for i in range(n)), lambda _, v: len(v))
     assert len(job({0: 20000}, executor=Sequential(memory=1))) == 20000
     assert 0 < max(sizes) < 2**18
+
+
+@pytest.mark.parametrize("reduce", [folds.sum, folds.max, add])
+def test_rare_long_keys_count_towards_the_limit(reduce, monkeypatch):
+    sizes, put = [], Depot.put
+
+    def watched(depot, rows, room):
+        sizes.append(sum(map(len, rows.keys)))
+        return put(depot, rows, room)
+
+    def words(_, n):
+        return (("the" if i % 100 else f"{i:10000}", 1) for i in range(n))
+
+    job = mapreducer(words, reduce)
+    expected = job({0: 50000})
+    monkeypatch.setattr(Depot, "put", watched)
+    monkeypatch.setattr(site, "partition_count", lambda *_: 1)  # So a block is all that is held.
+    assert job({0: 50000}, executor=Sequential(memory=1)) == expected
+    assert 0 < max(sizes) < 2**19
 
 
 def test_the_folder_is_private_and_old_rounds_are_freed(temporary):
