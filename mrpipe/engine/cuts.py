@@ -68,12 +68,12 @@ class Pace:
     def largest(self, total: int) -> int:
         return -(-total // (3 * self._workers))
 
-    def size(self, position: int, total: int | None) -> int:
+    def size(self, position: int, total: int | None, of_files: bool = False) -> int:
+        """A task `of_files` is longer: it costs nothing to send, and routes each key only once."""
         if total is None:
             share = min(position / (8 * self._workers), _LONGEST_LAZY_TASK)
         else:
-            tapered = max(total - position, total / 32) / (2 * self._workers)
-            share = max(
-                min(tapered, total / (4 * self._workers)), min(self._least, self.largest(total))
-            )
+            left = max(total - position, total / 32)
+            tapered = (left / 1.5 if of_files else min(left / 2, total / 4)) / self._workers
+            share = max(tapered, min(self._least, self.largest(total)))
         return max(1, int(min(share, self._most)))

@@ -136,7 +136,8 @@ class Feed:
     def _of_files(self, splits: Sequence[Split], pace: Pace) -> Iterator[tuple[Piece, int]]:
         position = start = 0
         while start < len(splits):
-            most, size, stop = pace.size(position, self.total), splits[start].size, start + 1
+            most = pace.size(position, self.total, of_files=True)
+            size, stop = splits[start].size, start + 1
             while stop < len(splits) and size + splits[stop].size <= most:
                 size, stop = size + splits[stop].size, stop + 1
             yield Piece(splits[start:stop]), size
