@@ -27,25 +27,25 @@ class Done(NamedTuple):
     report: Report
 
 
-def window(executor: Executor) -> int:
-    """How many tasks are out at once: one running and one ready for each worker."""
-    return 2 * executor.workers
-
-
 def run_tasks(
-    executor: Executor, tasks: Iterator[Task], skip: int, heard: Callable[[Done | None], None]
+    executor: Executor,
+    tasks: Iterator[Task],
+    window: int,
+    skip: int,
+    heard: Callable[[Done | None], None],
 ) -> tuple[list[Done], Failure | None]:
     """The tasks that ended, in the order given, and the earliest failure if there is one.
 
-    `heard` is told of each task as it ends, and of None now and then while none does.
+    At most `window` are out at once. `heard` is told of each task as it ends, and of None now and
+    then while none does.
     """
     running: dict[Future[Report], tuple[int, Task]] = {}
     ended: dict[int, Done] = {}
     failure: Failure | None = None
-    made, skipped, more, most = 0, 0, True, window(executor)
+    made, skipped, more = 0, 0, True
     try:
         while True:
-            while more and len(running) < most:
+            while more and len(running) < window:
                 try:
                     task = next(tasks, None)
                 except Exception as error:  # The caller could not read or pack the input.

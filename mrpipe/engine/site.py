@@ -16,7 +16,7 @@ from mrpipe.engine.memory import task_limit
 from mrpipe.engine.parcels import Parcel
 from mrpipe.engine.progress import Display, Listener, Progress, Watch, in_notebook, on_terminal
 from mrpipe.engine.routing import partition_count
-from mrpipe.engine.schedule import Done, run_tasks, window
+from mrpipe.engine.schedule import Done, run_tasks
 from mrpipe.engine.stores import Spill
 from mrpipe.engine.tasks import Task, Tick
 
@@ -48,6 +48,8 @@ class Site:
         store, memory, workers = executor.store, executor.memory, executor.workers
         pickled = not executor.shares_memory or store is not None or memory is not None
         self.partitions = 1 if self.inline and not pickled else partition_count(workers)
+        # A task running and one ready for each worker. The calling thread would run that one too.
+        self._window = 1 if self.inline else 2 * workers
         self.listener, self._display = _listener(executor.progress, began)
         self._parcels: dict[int, tuple[object, Parcel, int]] = {}
         shelf = store.open() if store else Spill(executor.ends_tasks).open() if memory else None
@@ -106,8 +108,7 @@ class Site:
         decimals = None if self.inline else pickle.dumps(decimal.getcontext())
 
         def task(order: Order) -> Task:
-            room = ledger.free / (1 if self.inline else window(executor))
-            arguments = (ledger.depot, room, self.measures, *order.arguments)
+            arguments = (ledger.depot, ledger.free / self._window, self.measures, *order.arguments)
             parcel = Parcel(arguments) if executor.shares_memory else Parcel.packed(arguments)
             floor = PHASES[phase], order.first
             if order.spent:
@@ -128,7 +129,7 @@ class Site:
                 watch.advance(done.units if done else 0)
 
         try:
-            ended, failure = run_tasks(executor, map(task, orders), skip, heard)
+            ended, failure = run_tasks(executor, map(task, orders), self._window, skip, heard)
         finally:
             over = True
         if failure is not None:

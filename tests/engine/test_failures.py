@@ -280,3 +280,11 @@ def test_a_failing_step_in_the_caller_is_named(executor):
 
     error = failure_of(map_values(abs) | pick, DATA, executor, KeyError)
     assert error.__notes__ == ["mrpipe: in the step pick, which runs in the caller"]
+
+
+def test_sequential_maps_no_later_side_after_a_failure():
+    seen = []
+    join = cogroup(left=lambda _, n: [(1 / n, n)], right=lambda *record: seen.append(record) or [])
+    with pytest.raises(ZeroDivisionError):
+        join({"left": {1: 0}, "right": DATA}, executor=Sequential())
+    assert seen == []
