@@ -21,7 +21,10 @@ def start_script(text, folder, *arguments, **options):
 
 def run_script(text, folder, *arguments, code=0, **options):
     with start_script(text, folder, *arguments, **options) as process:
-        out, err = process.communicate(timeout=100)
+        try:
+            out, err = process.communicate(timeout=100)
+        finally:
+            process.kill()  # Leaving the block would wait for one that hangs.
     assert process.returncode == code, out + err
     assert list((folder / "tmp").iterdir()) == []
     return subprocess.CompletedProcess(process.args, code, out, err)

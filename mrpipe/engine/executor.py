@@ -22,7 +22,7 @@ from mrpipe.errors import UsageError
 from mrpipe.text import show
 
 entered: ContextVar[tuple[Executor, ...]] = ContextVar("mrpipe.executors", default=())
-_counting = threading.Lock()
+_counting = threading.RLock()
 
 
 class Options(TypedDict, total=False):

@@ -44,7 +44,7 @@ class _Terminal(Screen):
 
     def __init__(self) -> None:
         self._events: dict[tuple[str, int, str], Progress] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._users = 0
 
     def opened(self, console: Console) -> Screen:

@@ -2,6 +2,9 @@
 
 Ctrl-C can strike just after a future or a pool has taken one of its locks, and leave it held. The
 thread that comes for that lock next would wait for ever. But it strikes only the main thread.
+
+On Python 3.14 even `with lock:` is not safe from it. So mrpipe's own locks are all re-entrant, and
+the main thread gets past one that it has left held.
 """
 
 from __future__ import annotations

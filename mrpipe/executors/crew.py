@@ -20,7 +20,7 @@ from mrpipe.engine.executor import Executor
 from mrpipe.engine.tasks import Report
 from mrpipe.errors import WorkerError
 
-_starting = threading.Lock()
+_starting = threading.RLock()
 
 SHUT_DOWN = "The executor was shut down while a job was running on it."
 

@@ -58,7 +58,7 @@ class Processes(Crewed):
         self.workers, self.retries, self.timeout = worker_count(workers), retries, timeout
         self.memory = self.memory or machine_memory() // 2
         self.task_seconds = min(0.5, (timeout or 4) / 8)
-        self._observer, self._observing = Observer(), threading.Lock()
+        self._observer, self._observing = Observer(), threading.RLock()
         self._seen: WeakKeyDictionary[Parcel, Surroundings] = WeakKeyDictionary()
 
     def submit(self, task: Task) -> Future[Report]:

@@ -25,7 +25,7 @@ LONGEST = 256 * 2**20
 BLOCK = 64 * 2**10
 
 _TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)\Z", re.IGNORECASE)
-_marking = threading.Lock()
+_marking = threading.RLock()
 
 
 def codec_name(encoding: str) -> str:

@@ -23,7 +23,7 @@ from mrpipe.jobs import Job
 from mrpipe.pickling import Pickler
 from mrpipe.testing.users_code import has_pickle_hooks, users_modules
 
-_registering = threading.Lock()
+_registering = threading.RLock()
 _sentinels: dict[tuple[int, int], object] = {}
 
 

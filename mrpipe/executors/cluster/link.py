@@ -56,7 +56,7 @@ class Link:
         self._sending: dict[str, asyncio.Future[None]] = {}
         self._errands: dict[Future[Report], tuple[Errand, Work[Report]]] = {}
         self._busy: dict[Work[Any], asyncio.Future[Any]] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._closed = False
 
     @property
