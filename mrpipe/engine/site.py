@@ -48,8 +48,6 @@ class Site:
         store, memory, workers = executor.store, executor.memory, executor.workers
         pickled = not executor.shares_memory or store is not None or memory is not None
         self.partitions = 1 if self.inline and not pickled else partition_count(workers)
-        # A task running and one ready for each worker. The calling thread would run that one too.
-        self._window = 1 if self.inline else 2 * workers
         self.listener, self._display = _listener(executor.progress, began)
         self._parcels: dict[int, tuple[object, Parcel, int]] = {}
         shelf = store.open() if store else Spill(executor.ends_tasks).open() if memory else None
@@ -97,6 +95,8 @@ class Site:
             start = Progress(self.run_id, *self.stage, phase, 0, total, unit, 0.0)
             watch = Watch(self.listener, start)
         over, spent = False, {}
+        # A task running and one ready for each worker. The calling thread would run that one too.
+        window = 1 if self.inline else 2 * executor.workers
 
         def give_up(_: int) -> None:
             if over:
@@ -108,7 +108,7 @@ class Site:
         decimals = None if self.inline else pickle.dumps(decimal.getcontext())
 
         def task(order: Order) -> Task:
-            arguments = (ledger.depot, ledger.free / self._window, self.measures, *order.arguments)
+            arguments = (ledger.depot, ledger.free / window, self.measures, *order.arguments)
             parcel = Parcel(arguments) if executor.shares_memory else Parcel.packed(arguments)
             floor = PHASES[phase], order.first
             if order.spent:
@@ -129,7 +129,7 @@ class Site:
                 watch.advance(done.units if done else 0)
 
         try:
-            ended, failure = run_tasks(executor, map(task, orders), self._window, skip, heard)
+            ended, failure = run_tasks(executor, map(task, orders), window, skip, heard)
         finally:
             over = True
         if failure is not None:

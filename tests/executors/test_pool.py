@@ -56,3 +56,13 @@ def test_a_pool_that_is_shut_down_is_named():
         executor = Pool(pool)
     with pytest.raises(WorkerError, match="takes no more tasks"):
         map_values(abs)({0: 0}, executor=executor)
+
+
+def test_workers_that_join_in_mid_run_are_given_tasks():
+    together = threading.Barrier(4, timeout=10)
+    with ThreadPoolExecutor(4) as pool:
+        executor = Pool(pool)
+        executor.workers, executor.shares_memory = 1, True
+        grow = map_values(lambda n: setattr(executor, "workers", 4) or n)
+        job = grow | map_values(lambda _: together.wait())
+        assert sorted(job(dict.fromkeys(range(4)), executor=executor).values()) == [0, 1, 2, 3]
