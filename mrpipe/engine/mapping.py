@@ -114,14 +114,14 @@ class _MapSide:
         """
         emitter, meter, numbers = self.emitter, self.meter, count(1)
         totals: dict[Any, int] = {}
-        known, stride = 0, meter.stride  # Only a new key takes memory, so strides are in keys.
+        known = 0  # Only a new key takes memory, so strides are in keys.
         for pairs in splits:
             counted = compress(pairs, numbers) if self.work.measures else pairs
-            while emitter.into_totals(counted, totals, ones, stride and known + stride):
+            while emitter.into_totals(counted, totals, ones, meter.stride and known + meter.stride):
                 new = len(totals) - known
                 if meter.add(new, next(reversed(totals)), new * ROW_BYTES):
                     self._write_totals(totals)
-                known, stride = len(totals), meter.stride
+                known = len(totals)
             if emitter.stray is not None:
                 break
         if self.work.measures:
