@@ -12,7 +12,6 @@ from mrpipe import Dask, WorkerError, folds, increment, iterate, map_values, map
 from tests.cluster.jobs import GROUPS, NUMBERS, after_map, group, worker_pids
 from tests.cluster.servers import HOST, listening
 from tests.scripts import eventually, is_gone, run_script, start_script
-from tests.shared import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -105,20 +104,6 @@ def test_a_script_needs_no_main_guard_and_its_workers_follow_it(tmp_path):
     *lines, pid = done.stdout.splitlines()
     assert lines == ["top", "{0: 2} True", "{0: (101, 'red')}", "{0: 1101}"]
     assert is_gone(int(pid)) and "Traceback" not in done.stderr
-
-
-def test_ctrl_c_leaves_no_lock_of_the_client_held(tmp_path):
-    script = f"""
-        import sys
-        from mrpipe import Dask
-
-        sys.path.append({str(ROOT)!r})
-        from tests.interrupts import interrupt_at_each_lock
-        with Dask(workers=1) as executor:
-            interrupt_at_each_lock(executor)
-        print("done")
-    """
-    assert run_script(script, tmp_path).stdout == "done\n"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")

@@ -1,19 +1,18 @@
 """Ctrl-C leaves an executor fit for the next job, wherever it strikes."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.scripts import run_script
+from tests.shared import ROOT
 
 
-@pytest.mark.parametrize("executor", ["Threaded(2)", "Processes(1)"])
-def test_ctrl_c_leaves_none_of_its_own_locks_in_the_way(executor, tmp_path):
+@pytest.mark.parametrize("executor", ["Threaded(2)", "Processes(1)", "Dask(workers=1)"])
+def test_ctrl_c_leaves_no_lock_in_the_way(executor, tmp_path):
     script = f"""
         import sys
-        from mrpipe import Processes, Threaded
+        from mrpipe import Dask, Processes, Threaded
 
-        sys.path.append({str(Path(__file__).parents[2])!r})
+        sys.path.append({str(ROOT)!r})
         from tests.interrupts import interrupt_at_each_lock
         with {executor} as executor:
             interrupt_at_each_lock(executor)
