@@ -282,6 +282,18 @@ def test_records_are_what_items_gives(data, executor):
     assert list(pipeline()(data, executor=executor).items()) == [("a", 1), ("b", 2)]
 
 
+def test_a_subclass_of_sequential_sees_each_task():
+    phases = []
+
+    class Watching(Sequential):
+        def submit(self, task):
+            phases.append(task.phase)
+            return super().submit(task)
+
+    assert count(TEXT, executor=Watching()) == count(TEXT)
+    assert set(phases) == {"map", "reduce"}
+
+
 def test_a_plain_step_gets_the_kind_of_dict_that_the_one_before_gave():
     job = count | Counter | (lambda counts: dict(counts.most_common(1)))
     assert job(TEXT) == {"something": 3}

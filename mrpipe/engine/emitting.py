@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from types import GeneratorType
 from typing import Any
 
@@ -30,9 +29,9 @@ class Emitter:
         self.split: Parcel | None = None
         self.stray: Pair | None = None
 
-    def pairs(self, records: Iterable[Pair]) -> Iterator[Any]:
-        """What the mapper emits, still unchecked: each `into_` loop checks it."""
-        return chain.from_iterable(self._whole(records) if self.skip else self._lazy(records))
+    def outputs(self, records: Iterable[Pair]) -> Iterator[Iterable[Any]]:
+        """What the mapper emits for each record, still unchecked: each `into_` loop checks it."""
+        return self._whole(records) if self.skip else self._lazy(records)
 
     def into_groups(self, pairs: Iterable[Any], groups: dict[Any, list[Any]]) -> Pair | None:
         """Add the pairs to `groups`, and return the last of them."""
@@ -135,11 +134,12 @@ class Emitter:
                         check_key(emitted)
                 except BaseException as error:
                     self.reject(key, error, "map")
-                    continue
+                    pairs = []  # It keeps its place in its split.
+                else:
+                    context.add_counters(self.report.counters, counts)
+                    self.report.records += 1
                 finally:
                     context.counters.reset(counting)
-                context.add_counters(self.report.counters, counts)
-                self.report.records += 1
                 yield pairs
         except Exception as error:
             raise self.unreadable(error) from None

@@ -130,29 +130,15 @@ def _cancel_each(futures: list[Future[Report]]) -> None:
         future.cancel()
 
 
-class _Ready(Future[Report]):
-    """A result and no lock. A real future is a tenth of the time of a small job."""
-
-    def __init__(self, report: Report) -> None:
-        self._report = report
-
-    def result(self, timeout: float | None = None) -> Report:
-        return self._report
-
-
 class Inline(Executor):
     """Runs each task at once, in the calling thread. So a phase needs only one task."""
 
     shares_memory = ends_tasks = True
 
     def submit(self, task: Task) -> Future[Report]:
-        return _Ready(task())
-
-    def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
-        return list(futures)
-
-    def cancel(self, futures: Collection[Future[Report]]) -> None:
-        """Every task has ended by the time that it is submitted."""
+        future: Future[Report] = Future()
+        future.set_result(task())
+        return future
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"

@@ -65,7 +65,7 @@ def to_dict(data: Data) -> dict[Any, Any]:
     """A new dict of the records. Nothing is overwritten."""
     if isinstance(data, Ordered):
         with CollectorPaused():
-            return _joined(data.between(0, data.count()).batches())
+            return _joined(data.columns())
     if isinstance(data, Mapping):
         return data.copy() if type(data) is dict else dict(data.items())
     return _joined(_columns(_with_valid_keys(records_of(data)), None))
@@ -123,7 +123,7 @@ class Feed:
         elif isinstance(data, CountedSource):
             yield Piece([data.between(0, total)], 0, cut), total
         else:
-            yield Piece([_InPlace(records_of(data))], 0, cut), total
+            yield Piece([_InPlace(data)], 0, cut), total
 
     def pieces(self, cut: Cut | None, pace: Pace) -> Iterator[tuple[Piece, int]]:
         """Pieces with their sizes. Each is cut when it is asked for."""
@@ -182,10 +182,10 @@ class Feed:
 
 @dataclass
 class _InPlace(Split):
-    records: Iterable[Pair]
+    data: Data
 
     def read(self, reject: Reject) -> Iterable[Pair]:
-        return self.records
+        return records_of(self.data)
 
     def __str__(self) -> str:
         return ""

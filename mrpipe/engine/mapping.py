@@ -72,10 +72,11 @@ class _MapSide:
             emitter.split = Parcel(part) if piece.start is None else None
             try:
                 records = work.watched(part.read(emitter.reject), int(piece.start is not None))
+                outputs = emitter.outputs(records)
                 if piece.start is None or piece.cut is None:
-                    yield emitter.pairs(records)
+                    yield chain.from_iterable(outputs)
                 else:
-                    yield from map(emitter.pairs, split_up(records, piece.start, piece.cut))
+                    yield from map(chain.from_iterable, split_up(outputs, piece.start, piece.cut))
             except Exception as error:
                 raise emitter.unreadable(error) from None
             if work.tick is not None and piece.start is None:

@@ -62,6 +62,12 @@ class Ordered(CountedSource[Any, Any]):
         low, high = bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop)
         return Span(self.buckets[low:high], self.ledger.depot, self._edges[low], start, stop)
 
+    def columns(self) -> Iterator[Batch]:
+        """All the records, read in the caller."""
+        for blocks in self.buckets:
+            for rows in rows_in(blocks, self.ledger.depot, 0, row_count(blocks)):
+                yield rows.keys, rows.values
+
     def snap(self, start: int, size: int, most: int) -> int:
         """The size nearest to `size` that ends with a bucket, so that no two tasks open it."""
         after = bisect_left(self._edges, min(start + size, self.count()))

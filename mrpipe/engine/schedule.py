@@ -7,7 +7,7 @@ floor is behind it are cancelled or never made, and the others run on.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import NamedTuple
@@ -80,6 +80,26 @@ def run_tasks(
     finally:
         if running:
             executor.cancel(list(running))
+
+
+def run_in_turn(
+    tasks: Iterable[Task], skip: int, heard: Callable[[Done], None] | None
+) -> tuple[list[Done], Failure | None]:
+    """As `run_tasks`, but in the calling thread, where there is nothing to wait for or cancel."""
+    ended: list[Done] = []
+    failure: Failure | None = None
+    skipped = 0
+    for task in tasks:
+        if failure is not None and task.floor > failure.rank:
+            break
+        report = task()
+        ended.append(Done(task.label, task.floor, task.units, report))
+        if heard is not None:
+            heard(ended[-1])
+        skipped += len(report.skipped)
+        if report.failure is not None or skipped > skip:
+            failure = _earliest(dict(enumerate(ended)), skip)
+    return ended, failure
 
 
 def _report(future: Future[Report], task: Task) -> Report:

@@ -11,12 +11,12 @@ from mrpipe.engine.blocks import Block, Depot, Ledger
 from mrpipe.engine.classes import Classes
 from mrpipe.engine.cuts import Pace
 from mrpipe.engine.executor import Executor, Inline
-from mrpipe.engine.failures import PHASES, Failed
+from mrpipe.engine.failures import PHASES, Failed, Failure
 from mrpipe.engine.memory import task_limit
 from mrpipe.engine.parcels import Parcel
 from mrpipe.engine.progress import Display, Listener, Progress, Watch, in_notebook, on_terminal
 from mrpipe.engine.routing import partition_count
-from mrpipe.engine.schedule import Done, run_tasks
+from mrpipe.engine.schedule import Done, run_in_turn, run_tasks
 from mrpipe.engine.stores import Spill
 from mrpipe.engine.tasks import Task, Tick
 
@@ -44,7 +44,7 @@ class Site:
 
     def __init__(self, executor: Executor, run: str, measures: bool, began: float) -> None:
         self.executor, self.run_id, self.measures = executor, run, measures
-        self.inline = isinstance(executor, Inline)
+        self.inline = type(executor).submit is Inline.submit  # Then the site calls tasks itself.
         store, memory, workers = executor.store, executor.memory, executor.workers
         pickled = not executor.shares_memory or store is not None or memory is not None
         self.partitions = 1 if self.inline and not pickled else partition_count(workers)
@@ -90,53 +90,81 @@ class Site:
         skip: int = 0,
     ) -> list[Done]:
         """Run one phase, of `total` units. It raises `Failed` with the phase's earliest failure."""
-        executor, ledger, watch = self.executor, self.ledger, None
+        watch = None
         if self.listener is not None:
             start = Progress(self.run_id, *self.stage, phase, 0, total, unit, 0.0)
             watch = Watch(self.listener, start)
-        over, spent = False, {}
-        # A task running and one ready for each worker. The calling thread would run that one too.
-        window = 1 if self.inline else 2 * executor.workers
-
-        def give_up(_: int) -> None:
-            if over:
-                raise Abandoned
-
-        tick: Tick | None = give_up if executor.shares_memory else None
         if self.inline:
             tick = watch.advance if watch else None
-        decimals = None if self.inline else pickle.dumps(decimal.getcontext())
-
-        def task(order: Order) -> Task:
-            arguments = (ledger.depot, ledger.free / window, self.measures, *order.arguments)
-            parcel = Parcel(arguments) if executor.shares_memory else Parcel.packed(arguments)
-            floor = PHASES[phase], order.first
-            if order.spent:
-                spent[floor] = order.spent
-            return Task(
-                function, order.shared, parcel, self.run_id, phase, order.label, floor,
-                order.units, tick, decimals,
-            )  # fmt: skip
-
-        def heard(done: Done | None) -> None:
-            if done is not None:
-                if ledger.depot.shelf is not None:
-                    ledger.enter(block for _, block in done.report.blocks)
-                    ledger.release(spent.pop(done.floor, ()))
-                if pace is not None:
-                    pace.observe(done.units, done.report.seconds)
-            if watch is not None and not self.inline:
-                watch.advance(done.units if done else 0)
-
-        try:
-            ended, failure = run_tasks(executor, map(task, orders), window, skip, heard)
-        finally:
-            over = True
+            tasks = (self._task(function, order, phase, 1, tick, None) for order in orders)
+            heard = None if self.ledger.depot.shelf is None else self._enter
+            ended, failure = run_in_turn(tasks, skip, heard)
+        else:
+            ended, failure = self._on_workers(function, orders, phase, pace, skip, watch)
         if failure is not None:
             raise Failed(failure)
         if watch is not None:
             watch.finish(sum(done.report.records for done in ended) if total is None else total)
         return ended
+
+    def _on_workers(
+        self,
+        function: Callable[..., None],
+        orders: Iterable[Order],
+        phase: str,
+        pace: Pace | None,
+        skip: int,
+        watch: Watch | None,
+    ) -> tuple[list[Done], Failure | None]:
+        over, spent = False, {}
+        window = 2 * self.executor.workers  # A task running and one ready for each worker.
+        decimals = pickle.dumps(decimal.getcontext())
+
+        def give_up(_: int) -> None:
+            if over:
+                raise Abandoned
+
+        def task(order: Order) -> Task:
+            tick = give_up if self.executor.shares_memory else None
+            made = self._task(function, order, phase, window, tick, decimals)
+            if order.spent:
+                spent[made.floor] = order.spent
+            return made
+
+        def heard(done: Done | None) -> None:
+            if done is not None:
+                if self.ledger.depot.shelf is not None:
+                    self._enter(done)
+                    self.ledger.release(spent.pop(done.floor, ()))
+                if pace is not None:
+                    pace.observe(done.units, done.report.seconds)
+            if watch is not None:
+                watch.advance(done.units if done else 0)
+
+        try:
+            return run_tasks(self.executor, map(task, orders), window, skip, heard)
+        finally:
+            over = True
+
+    def _task(
+        self,
+        function: Callable[..., None],
+        order: Order,
+        phase: str,
+        window: int,
+        tick: Tick | None,
+        decimals: bytes | None,
+    ) -> Task:
+        shared, own, label, first, units, _ = order
+        arguments = (self.ledger.depot, self.ledger.free / window, self.measures, *own)
+        parcel = Parcel(arguments) if self.executor.shares_memory else Parcel.packed(arguments)
+        floor = PHASES[phase], first
+        return Task(
+            function, shared, parcel, self.run_id, phase, label, floor, units, tick, decimals
+        )
+
+    def _enter(self, done: Done) -> None:
+        self.ledger.enter(block for _, block in done.report.blocks)
 
     def close(self) -> None:
         try:

@@ -56,7 +56,7 @@ class Work:
 
     def put(self, place: int, rows: Rows) -> None:
         block = self.depot.put(rows, self.room)
-        if not block.shelved:
+        if block.size and not block.shelved:
             self.room -= block.size
         self.report.blocks.append((place, block))
 

@@ -288,3 +288,12 @@ def test_sequential_maps_no_later_side_after_a_failure():
     with pytest.raises(ZeroDivisionError):
         join({"left": {1: 0}, "right": DATA}, executor=Sequential())
     assert seen == []
+
+
+def test_a_mapping_that_cannot_list_its_records_fails_in_the_read_phase(executor):
+    class Closed(dict):
+        def items(self):
+            raise LookupError
+
+    error = failure_of(map_values(abs), Closed(a=1), executor, LookupError)
+    assert error.__notes__[0].endswith("read phase")

@@ -85,6 +85,13 @@ def test_the_allowance_is_for_the_whole_run_and_covers_parsing(executor, tmp_pat
         job.run(source, executor=executor, skip=2)
 
 
+def test_a_skipped_record_keeps_its_place_in_its_split(executor):
+    job = mapreducer(lambda key, text: [(int(text), key)], lambda _, v: v, lambda _, v: v)
+    data = dict.fromkeys(range(200), "0")
+    expected = [[key for key in split if key != 100] for split in job(data)[0]]
+    assert job.run(data | {100: "x"}, executor=executor, skip=1).result == {0: expected}
+
+
 def test_a_record_with_an_invalid_key_can_be_skipped(executor):
     job = mapreducer(lambda _, x: [("all", 1), (x, 1)], folds.sum)
     run = job.run({"a": 1.0, "b": math.nan}, executor=executor, skip=1)
