@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -15,6 +14,8 @@ from mrpipe.engine.rows import Rows
 from mrpipe.engine.stores import Shelf
 from mrpipe.errors import SerializationError
 from mrpipe.text import show
+
+BLOCK_ROWS = 1024  # Enough to be worth a handle, and few enough to stay in the processor's cache.
 
 
 class Block(NamedTuple):
@@ -117,10 +118,8 @@ def _live(block: Block) -> Rows:
 
 def _pickled(rows: Rows, classes: Classes) -> bytes:
     orders = rows.orders
-    if len(orders) < 64:  # Naming the class of a range or an array takes longer than so few ints.
+    if len(orders) < 64:  # Naming the class of a range takes longer than so few ints.
         orders = list(orders)
-    elif type(orders) is not range:
-        orders = array("q", orders)
     try:
         return classes.dumps((orders, rows.keys, rows.values, rows.grouped))
     except MemoryError:

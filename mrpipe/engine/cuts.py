@@ -59,8 +59,10 @@ class Pace:
         self._seconds = seconds
         self._most: float = 1 if seconds else float("inf")
         self._least: float = 0
+        self.rows_per_unit = 0.0
 
-    def observe(self, units: int, seconds: float) -> None:
+    def observe(self, units: int, seconds: float, rows: int) -> None:
+        self.rows_per_unit = rows / (units or 1)
         if self._seconds and units:
             self._most = units * self._seconds / max(seconds, 1e-6)
             self._least = self._most / 50

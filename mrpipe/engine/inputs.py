@@ -9,7 +9,7 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from mrpipe.engine.blocks import Block, Ledger, row_count
+from mrpipe.engine.blocks import BLOCK_ROWS, Block, Ledger, row_count
 from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.cuts import Cut, Pace, whole_splits
 from mrpipe.engine.mapping import Piece
@@ -25,7 +25,6 @@ from mrpipe.stages import Pair
 from mrpipe.text import show
 
 _LARGEST_BATCH = 32 * 2**20  # However large the budget, lazy input is read only a little ahead.
-_BLOCK_ROWS = 1024  # So that a worker maps what it has unpickled while that is still in its cache.
 
 
 class Stream(NamedTuple):
@@ -165,8 +164,8 @@ class Feed:
             for keys, values in islice(reader.take(count, limit), None if cut else 1):
                 room = 0 if blocks and depot.limit else float("inf")
                 rows = Rows(range(len(keys)), keys, values)
-                for at in range(0, len(keys), _BLOCK_ROWS):
-                    blocks.append(depot.put(rows.slice(at, at + _BLOCK_ROWS), room))
+                for at in range(0, len(keys), BLOCK_ROWS):
+                    blocks.append(depot.put(rows.slice(at, at + BLOCK_ROWS), room))
                     if blocks[-1].shelved:
                         self.shelved.append(blocks[-1])
                         self.ledger.enter(blocks[-1:])

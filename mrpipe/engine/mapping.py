@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, compress, count, islice
 from typing import Any, NamedTuple
 
 from mrpipe import folds
+from mrpipe.engine.blocks import BLOCK_ROWS
 from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.cuts import Cut, split_up
 from mrpipe.engine.emitting import Emitter
@@ -28,6 +30,7 @@ Groups = dict[Any, list[Any]]
 Splits = Iterator[Iterator[Any]]  # For each split, the pairs that it maps to.
 
 _PROBE = 2048  # So many pairs tell whether grouping them before the shuffle is worth its cost.
+_ROOM_FOR_SMALL_BLOCKS = 16 * 2**20
 _ADDING = ((folds.count.summarize, folds.count.merge), (folds.sum.summarize, folds.sum.merge))
 
 
@@ -41,10 +44,11 @@ class Piece(NamedTuple):
 
 def map_task(stage: Stage, work: Work, piece: Piece, partitions: int, skip: int) -> None:
     """Map a piece of the input, and write blocks for the partitions."""
+    work.report.partitions = partitions
     side = _MapSide(work, Emitter(stage.map, work.report, skip), partitions)
     splits, reduce = side.splits(piece), stage.reduce
     if reduce is None:
-        side.write_pairs(chain.from_iterable(splits))
+        side.write_pairs(chain.from_iterable(splits), {})
     elif isinstance(reduce, Fold) and (reduce.summarize, reduce.merge) in _ADDING:
         if rest := side.write_totals(splits, ones=reduce.summarize is len):
             side.write_combined(rest, Reduction.combining(stage))
@@ -82,27 +86,26 @@ class _MapSide:
             if work.tick is not None and piece.start is None:
                 work.tick(part.size)
 
-    def write_pairs(self, pairs: Iterator[Any]) -> None:
-        meter, full = self.meter, True
+    def write_pairs(self, pairs: Iterator[Any], probed: Groups) -> None:
+        """Write a row for each pair, after those that have been `probed` already."""
+        keys = [key for key, group in probed.items() for _ in group]
+        values = list(chain.from_iterable(probed.values()))
+        probed.clear()
+        full = True
         while full:
-            keys: list[Any] = []
-            values: list[Any] = []
-            full = False
-            while not full and (
-                last := self.emitter.into_columns(islice(pairs, meter.stride), keys, values)
-            ):
-                taken = meter.stride or 0
-                full = meter.add(taken, last[1], taken and taken * weigh(last[0]))
+            full = self._list(pairs, keys, values)
             self.report.pairs += len(keys)
             self._write(Rows(self._orders(len(keys)), keys, values))
+            keys, values = [], []
 
     def write_groups(self, pairs: Iterator[Any]) -> None:
         groups: Groups = {}
         if self.partitions > 1:
-            full = self._gather(islice(pairs, _PROBE), groups)
-            if full or len(groups) > 0.8 * _PROBE:
+            if full := self._gather(islice(pairs, _PROBE), groups):
                 self._write(self._raw(groups))
-                return self.write_pairs(pairs)
+                groups = {}
+            if full or len(groups) > 0.8 * _PROBE:
+                return self.write_pairs(pairs, groups)
         while self._gather(pairs, groups):
             self._write(self._raw(groups))
             groups = {}
@@ -183,6 +186,19 @@ class _MapSide:
         while last := self.emitter.into_groups(islice(pairs, meter.stride), groups):
             new, known = len(groups) - known, len(groups)
             if meter.add(meter.stride, last[1], new and new * (ROW_BYTES + _key_weight(groups))):
+                return True
+        return False
+
+    def _list(self, pairs: Iterator[Any], keys: list[Any], values: list[Any]) -> bool:
+        """Add pairs to the columns until it is time to write, or until they run out (False)."""
+        meter, most = self.meter, sys.maxsize
+        # Rows are best routed while still in the processor's cache, unless their blocks may spill.
+        if self.partitions > 1 and self.work.room > _ROOM_FOR_SMALL_BLOCKS:
+            most = BLOCK_ROWS * self.partitions
+        while last := self.emitter.into_columns(islice(pairs, meter.stride or most), keys, values):
+            taken = meter.stride or 0
+            if meter.add(taken, last[1], taken and taken * weigh(last[0])) or len(keys) >= most:
+                meter.weight = 0
                 return True
         return False
 

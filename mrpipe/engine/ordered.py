@@ -82,5 +82,14 @@ class Ordered(CountedSource[Any, Any]):
         self.buckets.clear()
 
 
+def bucket_ends(total: int, count: int) -> list[int]:
+    """Share out `total` orders. Most keys are first emitted early, so early buckets are narrow.
+
+    >>> bucket_ends(1000, 5)
+    [72, 256, 504, 768, 1000]
+    """
+    return [total * n * n * (2 * count - n) // count**3 for n in range(1, count + 1)]
+
+
 def _is_light(bucket: Sequence[Block]) -> bool:
     return sum(block.weight or 200 * block.rows for block in bucket) < 100_000

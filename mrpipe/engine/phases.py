@@ -8,15 +8,14 @@ from operator import attrgetter
 from typing import Any
 
 from mrpipe.engine.blocks import Block, row_count
-from mrpipe.engine.cuts import Pace
 from mrpipe.engine.inputs import Feed
 from mrpipe.engine.mapping import Piece, map_task
-from mrpipe.engine.ordered import Ordered, Span
+from mrpipe.engine.ordered import Ordered, Span, bucket_ends
 from mrpipe.engine.parcels import Parcel
 from mrpipe.engine.reducing import reduce_task, reroute_task
 from mrpipe.engine.schedule import Done
 from mrpipe.engine.site import Order, Site
-from mrpipe.engine.tasks import Work
+from mrpipe.engine.tasks import Report, Work
 from mrpipe.io.sink import Draft
 from mrpipe.io.source import Source, even_edges
 from mrpipe.stages import Stage
@@ -27,18 +26,24 @@ Placed = list[tuple[int, Block]]
 def map_phase(site: Site, sides: Sequence[tuple[Stage, Parcel, Feed]], skip: int) -> list[Done]:
     """Map each side's input in turn, into one set of partitions."""
     executor, numbers = site.executor, count()
-    pace = None if site.inline else Pace(executor.workers, executor.task_seconds)
     total: int | None = 0
     unit = "records"
     for _, _, feed in sides:
         total = None if total is None or feed.total is None else total + feed.total
         unit = unit if feed.splits is None else "bytes"
-    partitions = site.partitions_for(total if total and unit == "records" else 0)
+    pace = None if site.inline else site.pace(sides[0][0], unit)
 
     def orders() -> Iterator[Order]:
+        partitions, position = site.partitions_for(total if total and unit == "records" else 0), 0
         for stage, parcel, feed in sides:
             cut = executor.cut(feed.total) if stage.combines else None
             for piece, units in feed.whole(cut) if pace is None else feed.pieces(cut, pace):
+                # The count may rise while it is cheap to route again what has been mapped. The
+                # first tasks are too small to see keys repeat, so their rows count for a third.
+                if pace is not None and total and 100 * position <= total:
+                    rows = total * pace.rows_per_unit / 3
+                    partitions = max(partitions, site.partitions_for(rows))
+                position += units
                 spent, feed.shelved = feed.shelved, []
                 arguments = piece, 1 if stage.reduce is None else partitions, skip
                 yield Order(parcel, arguments, _label(piece), next(numbers), units, spent)
@@ -58,18 +63,17 @@ def placed_blocks(maps: Sequence[Done]) -> Placed:
 
 def reduce_phase(site: Site, parcel: Parcel, maps: Sequence[Done]) -> tuple[Ordered, list[Done]]:
     placed, total = placed_blocks(maps), sum([done.report.rows for done in maps])
-    if site.partitions > 1 and any(done.report.unrouted for done in maps):
-        placed = _rerouted(site, [block for _, block in placed], total)
+    if site.partitions > 1 and maps:
+        placed = _routed_alike(site, [done.report for done in maps], placed)
     partitions, workers = _by_place(placed), site.executor.workers
     # A few rows are not worth a task for each partition that they fall in.
     if len(partitions) > workers:
         most = max(workers, min(total // 4, 3 * workers), total // 64)
         partitions = _by_place([(i % most, b) for i, own in enumerate(partitions) for b in own])
-    orders, rows = [], 0
+    orders, rows, ends = [], 0, bucket_ends(total, site.partitions)
     for place, blocks in enumerate(partitions):
         first, units = min([block.base + block.first for block in blocks]), row_count(blocks)
-        arguments = blocks, total, site.partitions
-        orders.append(Order(parcel, arguments, f"partition {place}", first, units))
+        orders.append(Order(parcel, (blocks, ends), f"partition {place}", first, units))
         rows += units
     orders.sort(key=attrgetter("first"))
     reduces = site.run(reduce_task, orders, "reduce", rows, "rows")
@@ -106,9 +110,22 @@ def _write_task(draft: Draft, work: Work, index: int, span: Span, schema: Any) -
         work.tick(span.size)
 
 
-def _rerouted(site: Site, blocks: list[Block], total: int) -> Placed:
-    order = Order(site.executor.pack(None), (blocks, site.partitions), "the shuffle", 0, total)
-    [done] = site.run(reroute_task, [order], "shuffle", total, "rows")
+def _routed_alike(site: Site, reports: Sequence[Report], placed: Placed) -> Placed:
+    """With one partition for each key, however each map task routed its rows."""
+    if any(report.unrouted for report in reports):
+        return _rerouted(site, placed, site.partitions, by_hash=False)
+    partitions = reports[-1].partitions
+    early = sum(len(report.blocks) for report in reports if report.partitions < partitions)
+    if early:
+        placed[:early] = _rerouted(site, placed[:early], partitions, by_hash=True)
+    return placed
+
+
+def _rerouted(site: Site, placed: Placed, partitions: int, by_hash: bool) -> Placed:
+    blocks = [block for _, block in placed]
+    arguments, rows = (blocks, partitions, by_hash), row_count(blocks)
+    order = Order(site.executor.pack(None), arguments, "the shuffle", 0, rows)
+    [done] = site.run(reroute_task, [order], "shuffle", rows, None if by_hash else "rows")
     site.ledger.release(blocks)
     return done.report.blocks
 

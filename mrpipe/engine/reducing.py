@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, repeat
 from types import GeneratorType
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from mrpipe.engine.blocks import Block
 from mrpipe.engine.failures import Failed, Failure, caught
 from mrpipe.engine.memory import ROW_BYTES, Meter
+from mrpipe.engine.routing import stable_hashes
 from mrpipe.engine.rows import Rows, regroup, scatter
 from mrpipe.engine.spilling import fitting, groups_in
 from mrpipe.engine.tasks import Work
@@ -84,10 +85,8 @@ class Reduction(NamedTuple):
                 return results
 
 
-def reduce_task(
-    stage: Stage, work: Work, blocks: Sequence[Block], total: int, buckets: int
-) -> None:
-    """Reduce one partition, and drop the results into buckets that share the orders evenly."""
+def reduce_task(stage: Stage, work: Work, blocks: Sequence[Block], ends: Sequence[int]) -> None:
+    """Reduce one partition, and drop the results into the buckets that end at those orders."""
     portions = groups_in(blocks, work.depot)
     if work.measures and not stage.combines:
         portions = _measured(portions, work)
@@ -96,18 +95,21 @@ def reduce_task(
             rows = Rows([rows.base + order for order in rows.orders], rows.keys, rows.values)
         start = 0
         while start < len(rows.keys):
-            bucket = rows.orders[start] * buckets // total
-            stop = bisect_left(rows.orders, -(-(bucket + 1) * total // buckets), start)
+            bucket = bisect_right(ends, rows.orders[start])
+            stop = bisect_left(rows.orders, ends[bucket], start)
             work.put(bucket, rows.slice(start, stop))
             start = stop
 
 
-def reroute_task(_: None, work: Work, blocks: Sequence[Block], partitions: int) -> None:
-    """Route a stage whose keys have no stable hash: deal out its distinct keys as they come."""
+def reroute_task(
+    _: None, work: Work, blocks: Sequence[Block], partitions: int, by_hash: bool
+) -> None:
+    """Route blocks again: by their stable hash, or else by dealing out keys as they come."""
     numbers: dict[Any, int] = {}
     for some in fitting(blocks, work.depot.limit):
         rows = regroup(work.depot.get(some))
-        places = [numbers.setdefault(key, len(numbers)) for key in rows.keys]
+        dealt = (numbers.setdefault(key, len(numbers)) for key in rows.keys)
+        places = stable_hashes(rows.keys) if by_hash else dealt
         for place, piece in scatter(rows, places, partitions):
             work.put(place, piece)
 

@@ -39,15 +39,15 @@ def stable_hash(key: Any) -> int:
     return _HASHERS.get(type(key).__hash__, _hash_other)(key)
 
 
-def partition_count(workers: int, records: int = 0) -> int:
-    """Several for each worker, and for many records more, so that one fits a processor's cache.
+def partition_count(workers: int, rows: int = 0) -> int:
+    """Several for each worker, and for many rows more, so that one fits a processor's cache.
 
     It is a prime, so that round numbers as keys still spread out.
 
-    >>> partition_count(2), partition_count(2, records=10**6), partition_count(100)
+    >>> partition_count(2), partition_count(2, rows=10**6), partition_count(100)
     (17, 37, 257)
     """
-    least = max(4 * workers, min(records // 30_000, 64))
+    least = max(4 * workers, min(rows // 30_000, 64))
     return next((prime for prime in (17, 37, 67, 131) if prime > least), 257)
 
 

@@ -49,6 +49,7 @@ class Site:
         pickled = not executor.shares_memory or store is not None or memory is not None
         self.partitions = 1 if self.inline and not pickled else partition_count(workers)
         self.listener, self._display = _listener(executor.progress, began)
+        self._paces: dict[tuple[int, str], Pace] = {}
         self._parcels: dict[int, tuple[object, Parcel, int]] = {}
         shelf = store.open() if store else Spill(executor.ends_tasks).open() if memory else None
         capacity = 0 if store else memory / 4 if memory else float("inf")
@@ -59,12 +60,20 @@ class Site:
             capacity,
         )
 
-    def partitions_for(self, records: int) -> int:
-        """More than usual for a large input, unless a tight budget already makes blocks small."""
+    def partitions_for(self, rows: float) -> int:
+        """More than usual for many rows, unless a tight budget already makes blocks small."""
         limit = self.ledger.depot.limit
         if self.partitions == 1 or (limit is not None and limit < _ROOMY):
             return self.partitions
-        return partition_count(self.executor.workers, records)
+        return partition_count(self.executor.workers, int(rows))
+
+    def pace(self, stage: object, unit: str) -> Pace:
+        """For a map phase. A stage that has run before is expected to write as many rows again."""
+        pace = Pace(self.executor.workers, self.executor.task_seconds)
+        if earlier := self._paces.get((id(stage), unit)):
+            pace.rows_per_unit = earlier.rows_per_unit
+        self._paces[id(stage), unit] = pace
+        return pace
 
     def pack(self, functions: object, epoch: int) -> Parcel:
         """Packed once in a run, and again if user code in the caller has changed them."""
@@ -85,13 +94,16 @@ class Site:
         orders: Iterable[Order],
         phase: str,
         total: int | None,
-        unit: str,
+        unit: str | None,
         pace: Pace | None = None,
         skip: int = 0,
     ) -> list[Done]:
-        """Run one phase, of `total` units. It raises `Failed` with the phase's earliest failure."""
+        """Run one phase, of `total` units. It raises `Failed` with the phase's earliest failure.
+
+        With no `unit` it shows no progress.
+        """
         watch = None
-        if self.listener is not None:
+        if self.listener is not None and unit is not None:
             start = Progress(self.run_id, *self.stage, phase, 0, total, unit, 0.0)
             watch = Watch(self.listener, start)
         if self.inline:
@@ -137,7 +149,7 @@ class Site:
                     self._enter(done)
                     self.ledger.release(spent.pop(done.floor, ()))
                 if pace is not None:
-                    pace.observe(done.units, done.report.seconds)
+                    pace.observe(done.units, done.report.seconds, done.report.rows)
             if watch is not None:
                 watch.advance(done.units if done else 0)
 

@@ -39,6 +39,7 @@ class Report:
     shuffled: int = 0  # Left after combining.
     rows: int = 0
     largest: tuple[int, str] = (0, "")  # The most values of one key, and the key as text.
+    partitions: int = 1  # How many a map task routed its rows to.
     unrouted: bool = False
     value: Parcel | None = None
     seconds: float = 0.0
