@@ -36,8 +36,11 @@ def total(values: list[Any]) -> Total:
 
 
 def merge_totals(totals: list[Any]) -> Total:
-    if type(totals[0]) is int and tuple not in map(type, totals):
-        return sum(totals)
+    if type(totals[0]) is int:
+        try:
+            return sum(totals)
+        except TypeError:  # A later total has terms.
+            pass
     return _terms([term for each in totals for term in (each if type(each) is tuple else (each,))])
 
 

@@ -71,15 +71,16 @@ class Emitter:
 
         The first value that is no int stops it too, and its pair is left in `stray`.
         """
-        find, pair = totals.get, _NONE
+        find, pair, one = totals.get, _NONE, 1
         try:
             for pair in pairs:
                 key, value = pair if type(pair) is tuple else as_pair(pair)
-                if ones:
-                    value = 1
-                elif type(value) is not int:
-                    self.stray = pair
-                    break
+                if value is not one:  # The usual value needs neither test.
+                    if ones:
+                        value = 1
+                    elif type(value) is not int:
+                        self.stray = pair
+                        break
                 total = find(key)
                 if total is not None:
                     totals[key] = total + value

@@ -22,6 +22,8 @@ from mrpipe.stages import Stage
 
 Placed = list[tuple[int, Block]]
 
+_rows_written, _first = attrgetter("report.rows"), attrgetter("first")
+
 
 def map_phase(site: Site, sides: Sequence[tuple[Stage, Parcel, Feed]], skip: int) -> list[Done]:
     """Map each side's input in turn, into one set of partitions."""
@@ -62,7 +64,7 @@ def placed_blocks(maps: Sequence[Done]) -> Placed:
 
 
 def reduce_phase(site: Site, parcel: Parcel, maps: Sequence[Done]) -> tuple[Ordered, list[Done]]:
-    placed, total = placed_blocks(maps), sum([done.report.rows for done in maps])
+    placed, total = placed_blocks(maps), sum(map(_rows_written, maps))
     if site.partitions > 1 and maps:
         placed = _routed_alike(site, [done.report for done in maps], placed)
     partitions, workers = _by_place(placed), site.executor.workers
@@ -75,7 +77,7 @@ def reduce_phase(site: Site, parcel: Parcel, maps: Sequence[Done]) -> tuple[Orde
         first, units = min([block.base + block.first for block in blocks]), row_count(blocks)
         orders.append(Order(parcel, (blocks, ends), f"partition {place}", first, units))
         rows += units
-    orders.sort(key=attrgetter("first"))
+    orders.sort(key=_first)
     reduces = site.run(reduce_task, orders, "reduce", rows, "rows")
     site.ledger.release(chain.from_iterable(partitions))
     buckets = _by_place([each for done in reduces for each in done.report.blocks])
@@ -134,9 +136,11 @@ def _by_place(placed: Placed) -> list[list[Block]]:
     places: dict[int, list[Block]] = {}
     for place, block in placed:
         places.setdefault(place, []).append(block)
-    return [places[place] for place in sorted(places)]
+    return list(map(places.__getitem__, sorted(places)))
 
 
 def _label(piece: Piece) -> str:
     parts = piece.parts
-    return f"{parts[0]} through {parts[-1]}" if len(parts) > 1 else "".join(map(str, parts))
+    if len(parts) > 1:
+        return f"{parts[0]} through {parts[-1]}"
+    return str(parts[0]) if parts else ""

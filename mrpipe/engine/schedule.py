@@ -36,8 +36,8 @@ def run_tasks(
 ) -> tuple[list[Done], Failure | None]:
     """The tasks that ended, in the order given, and the earliest failure if there is one.
 
-    At most `window` are out at once. `heard` is told of each task as it ends, and of None now and
-    then while none does.
+    At most `window` are out at once, and half as many until one has ended and shown how large a
+    task should be. `heard` is told of each as it ends, and of None now and then while none does.
     """
     running: dict[Future[Report], tuple[int, Task]] = {}
     ended: dict[int, Done] = {}
@@ -45,7 +45,7 @@ def run_tasks(
     made, skipped, more = 0, 0, True
     try:
         while True:
-            while more and len(running) < window:
+            while more and len(running) < (window if ended else window // 2):
                 try:
                     task = next(tasks, None)
                 except Exception as error:  # The caller could not read or pack the input.
