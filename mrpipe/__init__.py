@@ -10,20 +10,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from mrpipe import folds
-from mrpipe.combinators import (
-    cogroup,
-    fanout,
-    filter_items,
-    iterate,
-    map_values,
-    mapper,
-    mapreduce,
-    mapreducer,
-    pipeline,
-)
 from mrpipe.engine.context import increment, per_worker
 from mrpipe.engine.executor import Executor
-from mrpipe.engine.progress import Progress
 from mrpipe.engine.stats import Run
 from mrpipe.errors import (
     DuplicateKeyError,
@@ -42,39 +30,51 @@ from mrpipe.errors import (
     WriteError,
 )
 from mrpipe.executors.sequential import Sequential
-from mrpipe.fold import Fold
+from mrpipe.folds.fold import Fold
 from mrpipe.io.source import Source
-from mrpipe.jobs import Job
+from mrpipe.jobs.combinators import (
+    cogroup,
+    fanout,
+    filter_items,
+    iterate,
+    map_values,
+    mapper,
+    mapreduce,
+    mapreducer,
+    pipeline,
+)
+from mrpipe.jobs.job import Job
+from mrpipe.progress.events import Progress
 
 if TYPE_CHECKING:
-    from mrpipe.engine.memcached import Memcached
-    from mrpipe.executors.dask import Dask
+    from mrpipe.executors.dask.executor import Dask
     from mrpipe.executors.pool import Pool
-    from mrpipe.executors.processes import Processes
-    from mrpipe.executors.strict import Testing
+    from mrpipe.executors.processes.executor import Processes
     from mrpipe.executors.threaded import Threaded
-    from mrpipe.io.csv import read_csv
-    from mrpipe.io.exports import to_csv, to_jsonl, to_parquet
-    from mrpipe.io.jsonl import read_jsonl
-    from mrpipe.io.parquet import read_parquet
-    from mrpipe.io.pickles import read_pickle, to_pickle
-    from mrpipe.io.text import read_files, read_text
+    from mrpipe.io.formats.csv.reader import read_csv
+    from mrpipe.io.formats.jsonl import read_jsonl
+    from mrpipe.io.formats.parquet import read_parquet
+    from mrpipe.io.formats.pickles import read_pickle, to_pickle
+    from mrpipe.io.formats.text import read_files, read_text
+    from mrpipe.io.output.exports import to_csv, to_jsonl, to_parquet
+    from mrpipe.stores.memcached import Memcached
+    from mrpipe.testing.executor import Testing
     from mrpipe.tracing import trace
 
 # These load on first use, so that `import mrpipe` stays quick, in each worker too.
 _LAZY = {
-    "engine.memcached": ["Memcached"],
-    "executors.dask": ["Dask"],
+    "stores.memcached": ["Memcached"],
+    "executors.dask.executor": ["Dask"],
     "executors.pool": ["Pool"],
-    "executors.processes": ["Processes"],
-    "executors.strict": ["Testing"],
+    "executors.processes.executor": ["Processes"],
+    "testing.executor": ["Testing"],
     "executors.threaded": ["Threaded"],
-    "io.csv": ["read_csv"],
-    "io.exports": ["to_csv", "to_jsonl", "to_parquet"],
-    "io.jsonl": ["read_jsonl"],
-    "io.parquet": ["read_parquet"],
-    "io.pickles": ["read_pickle", "to_pickle"],
-    "io.text": ["read_files", "read_text"],
+    "io.formats.csv.reader": ["read_csv"],
+    "io.output.exports": ["to_csv", "to_jsonl", "to_parquet"],
+    "io.formats.jsonl": ["read_jsonl"],
+    "io.formats.parquet": ["read_parquet"],
+    "io.formats.pickles": ["read_pickle", "to_pickle"],
+    "io.formats.text": ["read_files", "read_text"],
     "tracing": ["trace"],
 }
 

@@ -19,10 +19,10 @@ import mrpipe
 from mrpipe.engine.executor import Executor, Options
 from mrpipe.engine.failures import without_engine
 from mrpipe.errors import MrpipeError, UsageError, WriteError
-from mrpipe.io.files import File
-from mrpipe.io.paths import anchor, find
+from mrpipe.io.files.file import File
+from mrpipe.io.files.paths import anchor, find
 from mrpipe.io.source import Source
-from mrpipe.jobs import AnyJob, Job
+from mrpipe.jobs.job import AnyJob, Job
 from mrpipe.text import counted, printable, printable_lines, show
 
 _FORMATS = {

@@ -15,10 +15,12 @@ from tests.shared import ROOT
 # From the top. A module may import its own layer and those after it. The rest are the last layer.
 LAYERS = [
     {"__init__", "__main__", "cli", "testing", "tracing"},
-    {"jobs", "combinators", "plans"},
+    {"jobs"},
     {"executors"},
     {"engine"},
+    {"stores", "progress"},
     {"io"},
+    {"plan", "folds", "code"},
 ]
 
 

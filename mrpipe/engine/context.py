@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import Any, Generic, TypeVar
 
 from mrpipe.errors import UsageError
-from mrpipe.slips import check_function
+from mrpipe.plan.validation import check_function
 from mrpipe.text import name_of, show
 
 T = TypeVar("T")

@@ -10,15 +10,16 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextvars import ContextVar
 from typing import Any, Self, TypedDict
 
+from mrpipe.code.pickled import Parcel
 from mrpipe.engine.context import in_task
-from mrpipe.engine.cuts import Cut, growing
 from mrpipe.engine.memory import parse_size
-from mrpipe.engine.parcels import Parcel
-from mrpipe.engine.progress import Listener
-from mrpipe.engine.shelter import sheltered
-from mrpipe.engine.stores import Store, as_store
-from mrpipe.engine.tasks import Report, Task
+from mrpipe.engine.scheduling.cuts import Cut, growing
+from mrpipe.engine.scheduling.interrupts import sheltered
+from mrpipe.engine.tasks.task import Report, Task
 from mrpipe.errors import UsageError
+from mrpipe.progress.events import Listener
+from mrpipe.stores.option import as_store
+from mrpipe.stores.store import Store
 from mrpipe.text import show
 
 entered: ContextVar[tuple[Executor, ...]] = ContextVar("mrpipe.executors", default=())

@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
-from mrpipe.engine.parcels import Parcel
+from mrpipe.code.pickled import Parcel
+from mrpipe.code.pickling import dumps, loads
+from mrpipe.code.users_code import PACKAGE_FOLDER
 from mrpipe.errors import TaskError
-from mrpipe.pickling import dumps, loads
 from mrpipe.text import printable, printable_lines, show
 
 # Failures are compared by phase, then by place in the input. Reading is part of mapping.
 Rank = tuple[int, int]
 PHASES = {"read": 0, "map": 0, "combine": 1, "shuffle": 2, "reduce": 3, "write": 4}
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE = PACKAGE_FOLDER + os.sep
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,19 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from mrpipe.engine.blocks import BLOCK_ROWS, Block, Ledger, row_count
 from mrpipe.engine.collector import CollectorPaused
-from mrpipe.engine.cuts import Cut, Pace, whole_splits
-from mrpipe.engine.mapping import Piece
 from mrpipe.engine.memory import batches
-from mrpipe.engine.ordered import Ordered, Span
-from mrpipe.engine.rows import Rows
+from mrpipe.engine.scheduling.cuts import Cut, Pace, whole_splits
+from mrpipe.engine.shuffle.blocks import BLOCK_ROWS, Block, Ledger, row_count
+from mrpipe.engine.shuffle.output import Ordered, Span
+from mrpipe.engine.shuffle.rows import Rows
+from mrpipe.engine.tasks.mapping import Piece
 from mrpipe.errors import DuplicateKeyError
 from mrpipe.io.sink import Batch
 from mrpipe.io.source import CountedSource, Reject, Source, Split
-from mrpipe.keys import check_key
-from mrpipe.slips import check_data, not_a_record
-from mrpipe.stages import Pair
+from mrpipe.plan.keys import check_key
+from mrpipe.plan.stages import Pair
+from mrpipe.plan.validation import check_data, not_a_record
 from mrpipe.text import show
 
 _LARGEST_BATCH = 32 * 2**20  # However large the budget, lazy input is read only a little ahead.

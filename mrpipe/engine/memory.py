@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mrpipe.pickling import dumps_here
+from mrpipe.code.pickling import dumps_here
 
 T = TypeVar("T")
 

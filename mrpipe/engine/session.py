@@ -13,14 +13,14 @@ from mrpipe.engine.collector import FewFullCollections
 from mrpipe.engine.executor import Executor, Inline
 from mrpipe.engine.failures import Failed, add_note, caught, raisable, without_engine
 from mrpipe.engine.inputs import Data, Feed, Stream, as_data, for_step, keep, to_dict
-from mrpipe.engine.ordered import Ordered
-from mrpipe.engine.phases import map_phase, placed_blocks, reduce_phase, write_phase
-from mrpipe.engine.site import Site
+from mrpipe.engine.scheduling.phases import map_phase, placed_blocks, reduce_phase, write_phase
+from mrpipe.engine.scheduling.runner import Site
+from mrpipe.engine.shuffle.output import Ordered
 from mrpipe.engine.stats import Run, Skipped, StageStats, stage_stats
 from mrpipe.errors import LostBlockError, UsageError
 from mrpipe.io.sink import Draft, Sink
 from mrpipe.io.source import Source
-from mrpipe.stages import Pair, Stage
+from mrpipe.plan.stages import Pair, Stage
 from mrpipe.text import name_of, printable, show
 
 log = logging.getLogger("mrpipe")

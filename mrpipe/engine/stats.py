@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from mrpipe.engine.schedule import Done
+from mrpipe.engine.scheduling.loop import Done
 from mrpipe.text import counted, printable, show
 
 R = TypeVar("R", covariant=True)

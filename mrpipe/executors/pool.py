@@ -6,8 +6,8 @@ from concurrent import futures
 from typing import Unpack
 
 from mrpipe.engine.executor import Executor, Options, worker_count
-from mrpipe.engine.shelter import sheltered
-from mrpipe.engine.tasks import Report, Task
+from mrpipe.engine.scheduling.interrupts import sheltered
+from mrpipe.engine.tasks.task import Report, Task
 from mrpipe.errors import UsageError, WorkerError
 from mrpipe.text import show
 

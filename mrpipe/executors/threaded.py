@@ -9,8 +9,8 @@ from functools import partial
 from typing import Unpack
 
 from mrpipe.engine.executor import Options, worker_count
-from mrpipe.engine.tasks import Report, Task
-from mrpipe.executors.crew import Crewed, Hand
+from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.executors.thread_pool import Crewed, Hand
 
 
 class Threaded(Crewed):

@@ -16,8 +16,8 @@ from typing import Any
 
 import cloudpickle
 
-from mrpipe import pickling
-from mrpipe.pickling import look_up
+from mrpipe.code import pickling
+from mrpipe.code.pickling import look_up
 
 
 def stored_class(name: str | None, copy: bytes, own: Mapping[Any, type] | None = None) -> Any:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from mrpipe.jobs import Fanout, Iterate, Pipeline
-from mrpipe.pickling import loads
+from mrpipe.code.pickling import loads
+from mrpipe.jobs.job import Fanout, Iterate, Pipeline
 from mrpipe.testing.closeness import OUT_OF_RANGE, Gaps, Path, gaps
 from mrpipe.testing.jitter import floats_in
 from mrpipe.testing.trials import Outcome, Output, Trial

@@ -7,12 +7,12 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mrpipe.combinators import mapreducer, pipeline
 from mrpipe.errors import RuleError, UsageError
-from mrpipe.fold import Fold, identity
-from mrpipe.jobs import Job, Step
-from mrpipe.slips import check_function
-from mrpipe.stages import Pair
+from mrpipe.folds.fold import Fold, identity
+from mrpipe.jobs.combinators import mapreducer, pipeline
+from mrpipe.jobs.job import Job, Step
+from mrpipe.plan.stages import Pair
+from mrpipe.plan.validation import check_function
 from mrpipe.testing.answers import Comparer, Equal
 from mrpipe.testing.examples import Example
 from mrpipe.testing.findings import Finding

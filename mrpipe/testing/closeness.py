@@ -13,8 +13,8 @@ from numbers import Number
 from types import FunctionType
 from typing import Any
 
-from mrpipe.introspection import fields_of, is_cached
-from mrpipe.testing.users_code import has_pickle_hooks, is_users
+from mrpipe.code.introspection import fields_of, is_cached
+from mrpipe.code.users_code import has_pickle_hooks, is_users
 
 Path = tuple[Any, ...]
 Gaps = dict[Path, float]

@@ -12,14 +12,14 @@ from enum import Enum
 from typing import Any
 
 from mrpipe import folds
-from mrpipe.combinators import cogroup, fanout, iterate, map_values, mapper, mapreducer
+from mrpipe.code.snapshots import same
 from mrpipe.engine.context import increment
 from mrpipe.engine.executor import Executor, Inline, check_executor_type
 from mrpipe.errors import InvalidKeyError, RuleError, TaskError
-from mrpipe.fold import identity
-from mrpipe.jobs import AnyJob
-from mrpipe.snapshots import same
-from mrpipe.stages import Pair, reference
+from mrpipe.folds.fold import identity
+from mrpipe.jobs.combinators import cogroup, fanout, iterate, map_values, mapper, mapreducer
+from mrpipe.jobs.job import AnyJob
+from mrpipe.plan.stages import Pair, reference
 from mrpipe.testing.strategies import spellings
 from mrpipe.text import show
 

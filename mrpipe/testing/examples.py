@@ -13,8 +13,8 @@ from typing import Any
 from mrpipe.engine.inputs import as_data, records_of
 from mrpipe.errors import UsageError
 from mrpipe.io.source import Source
-from mrpipe.jobs import Cogroup, Fanout, Iterate, Pipeline
-from mrpipe.stages import Pair
+from mrpipe.jobs.job import Cogroup, Fanout, Iterate, Pipeline
+from mrpipe.plan.stages import Pair
 
 MOST_RECORDS = 100_000
 

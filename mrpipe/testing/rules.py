@@ -14,9 +14,9 @@ from itertools import combinations, pairwise
 from random import Random
 from typing import Any
 
+from mrpipe.code.introspection import find_within
+from mrpipe.code.pickling import loads
 from mrpipe.errors import UsageError
-from mrpipe.introspection import find_within
-from mrpipe.pickling import loads
 from mrpipe.testing.answers import TIGHT, Answer, Comparer
 from mrpipe.testing.examples import Example
 from mrpipe.testing.findings import Finding, broken, describe_cut, disagreement, mismatch, raised

@@ -17,13 +17,13 @@ from random import Random
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+from mrpipe.code.introspection import fields_of, is_frozen
+from mrpipe.code.pickling import CACHED
+from mrpipe.code.users_code import is_users
 from mrpipe.engine.context import PerWorker
-from mrpipe.fold import Fold
-from mrpipe.introspection import fields_of, is_frozen
-from mrpipe.jobs import Job
-from mrpipe.pickling import CACHED
-from mrpipe.stages import Stage
-from mrpipe.testing.users_code import is_users
+from mrpipe.folds.fold import Fold
+from mrpipe.jobs.job import Job
+from mrpipe.plan.stages import Stage
 
 _LARGEST = 5000  # A container with more items is a table to read, and too slow to put back.
 _MOST_OBJECTS = 20_000

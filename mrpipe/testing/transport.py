@@ -17,11 +17,11 @@ from typing import Any
 
 import cloudpickle
 
-from mrpipe.engine.parcels import pickles
-from mrpipe.introspection import fields_of
-from mrpipe.jobs import Job
-from mrpipe.pickling import Pickler
-from mrpipe.testing.users_code import has_pickle_hooks, users_modules
+from mrpipe.code.introspection import fields_of
+from mrpipe.code.pickled import pickles
+from mrpipe.code.pickling import Pickler
+from mrpipe.code.users_code import has_pickle_hooks, users_modules
+from mrpipe.jobs.job import Job
 
 _registering = threading.RLock()
 _sentinels: dict[tuple[int, int], object] = {}

@@ -10,12 +10,12 @@ from typing import Any
 
 from toolz import partition_all
 
-from mrpipe.engine.parcels import pickles
+from mrpipe.code.pickled import pickles
 from mrpipe.errors import RuleError
-from mrpipe.executors.strict import sendable
-from mrpipe.executors.surroundings import Observer
-from mrpipe.fold import identity
-from mrpipe.jobs import AnyJob, Cogroup, Fanout, Iterate, Job, Pipeline, StageJob
+from mrpipe.executors.environment import Observer
+from mrpipe.folds.fold import identity
+from mrpipe.jobs.job import AnyJob, Cogroup, Fanout, Iterate, Job, Pipeline, StageJob
+from mrpipe.testing.executor import sendable
 from mrpipe.testing.transport import dumps_whole
 from mrpipe.testing.trial_process import CallerStep, PackedJob, TrialProcess
 from mrpipe.text import name_of, show

@@ -15,13 +15,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from mrpipe.code.pickling import loads
 from mrpipe.engine import context
 from mrpipe.engine.failures import caught
 from mrpipe.errors import WorkerError
-from mrpipe.executors.surroundings import Surroundings
-from mrpipe.executors.worker import Worker
-from mrpipe.jobs import AnyJob
-from mrpipe.pickling import loads
+from mrpipe.executors.environment import Surroundings
+from mrpipe.executors.processes.worker import Worker
+from mrpipe.jobs.job import AnyJob
 from mrpipe.testing.clock import LEAP, the_clock
 from mrpipe.testing.resetting import Resetter
 from mrpipe.testing.saved_state import SavedState

@@ -11,23 +11,23 @@ from time import perf_counter
 from types import GeneratorType
 from typing import Any
 
-from mrpipe.engine.cuts import Cut
+from mrpipe.code.introspection import is_frozen, lazy_within
+from mrpipe.code.pickled import pickles
+from mrpipe.code.pickling import dumps, dumps_here, loads
+from mrpipe.code.snapshots import Snapshot
 from mrpipe.engine.executor import Executor, Inline
 from mrpipe.engine.failures import caught
 from mrpipe.engine.inputs import Data, Stream, records_of, to_dict
-from mrpipe.engine.parcels import pickles
+from mrpipe.engine.scheduling.cuts import Cut
 from mrpipe.engine.session import Session
 from mrpipe.errors import InvalidKeyError, RuleError, UsageError
-from mrpipe.executors.audit import Audit, UserFunction, check_unchanged, lazy_result
-from mrpipe.executors.strict import Testing
-from mrpipe.fold import Fold, identity
-from mrpipe.introspection import is_frozen, lazy_within
-from mrpipe.jobs import AnyJob
-from mrpipe.keys import check_key
-from mrpipe.pickling import dumps, dumps_here, loads
-from mrpipe.slips import yielded
-from mrpipe.snapshots import Snapshot
-from mrpipe.stages import Pair, Stage, pairs_of
+from mrpipe.folds.fold import Fold, identity
+from mrpipe.jobs.job import AnyJob
+from mrpipe.plan.keys import check_key
+from mrpipe.plan.stages import Pair, Stage, pairs_of
+from mrpipe.plan.validation import yielded
+from mrpipe.testing.audit import Audit, UserFunction, check_unchanged, lazy_result
+from mrpipe.testing.executor import Testing
 from mrpipe.testing.jitter import Jitter
 from mrpipe.testing.saved_state import SavedState
 from mrpipe.testing.transport import dumps_whole

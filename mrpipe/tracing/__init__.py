@@ -15,7 +15,7 @@ from typing import Any
 
 from mrpipe.engine.failures import without_engine
 from mrpipe.errors import UsageError
-from mrpipe.jobs import Pipeline, StageJob, Step, check_step, describe
+from mrpipe.jobs.job import Pipeline, StageJob, Step, check_step, describe
 from mrpipe.text import counted, show
 from mrpipe.tracing import page, terminal
 from mrpipe.tracing.brief import clipped

@@ -10,10 +10,10 @@ from typing import Any
 
 from mrpipe.engine.executor import Executor, Inline
 from mrpipe.engine.inputs import Data, to_dict
-from mrpipe.engine.ordered import Ordered
 from mrpipe.engine.session import Session
-from mrpipe.jobs import AnyJob, Cogroup, Fanout, Iterate, Pipeline, Step, apply_step
-from mrpipe.stages import Stage
+from mrpipe.engine.shuffle.output import Ordered
+from mrpipe.jobs.job import AnyJob, Cogroup, Fanout, Iterate, Pipeline, Step, apply_step
+from mrpipe.plan.stages import Stage
 from mrpipe.text import counted, name_of
 from mrpipe.tracing.brief import brief
 from mrpipe.tracing.model import Item, Origin, Row, Split, StepTrace

@@ -19,15 +19,15 @@ from functools import partial
 from itertools import count, pairwise
 from typing import Any
 
-from mrpipe.engine.cuts import Cut
+from mrpipe.code.introspection import is_frozen
+from mrpipe.code.snapshots import same
 from mrpipe.engine.executor import Inline
 from mrpipe.engine.failures import add_note
+from mrpipe.engine.scheduling.cuts import Cut
 from mrpipe.engine.session import Session
-from mrpipe.fold import Fold
-from mrpipe.introspection import is_frozen
-from mrpipe.jobs import StageJob
-from mrpipe.snapshots import same
-from mrpipe.stages import Pair, Stage, pairs_of
+from mrpipe.folds.fold import Fold
+from mrpipe.jobs.job import StageJob
+from mrpipe.plan.stages import Pair, Stage, pairs_of
 from mrpipe.text import counted, printable
 from mrpipe.tracing.brief import brief
 from mrpipe.tracing.model import Item, Row, Split

@@ -3,8 +3,9 @@
 import pytest
 
 from mrpipe import Processes, Threaded, cogroup, folds, iterate, mapreducer
-from mrpipe.engine import phases, site
-from mrpipe.engine.routing import partition_count
+from mrpipe.engine.scheduling import phases
+from mrpipe.engine.scheduling import runner as site
+from mrpipe.engine.shuffle.routing import partition_count
 from tests.generated import Box, exactly
 
 DATA = dict.fromkeys(range(1000), 30)

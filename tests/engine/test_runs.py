@@ -25,7 +25,7 @@ from mrpipe import (
     read_jsonl,
 )
 from mrpipe.engine.collector import FewFullCollections
-from mrpipe.engine.cuts import growing, split_up
+from mrpipe.engine.scheduling.cuts import growing, split_up
 from tests.generated import exactly
 
 

@@ -19,9 +19,10 @@ from mrpipe import (
     mapper,
     mapreducer,
 )
-from mrpipe.engine import site, spilling
-from mrpipe.engine.blocks import Depot
 from mrpipe.engine.memory import parse_size
+from mrpipe.engine.scheduling import runner as site
+from mrpipe.engine.shuffle import spilling
+from mrpipe.engine.shuffle.blocks import Depot
 from tests.generated import Box, exactly
 from tests.scripts import run_script
 

@@ -85,7 +85,7 @@ def test_a_worker_that_dies_just_after_writing_its_part_repeats_no_row():
     mark = Path("died").absolute()
 
     def die_after_the_first_part(key, value):
-        from mrpipe.io.folder import FolderDraft
+        from mrpipe.io.output.folder import FolderDraft
 
         write = FolderDraft.write
 

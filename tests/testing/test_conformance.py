@@ -6,8 +6,8 @@ import dill
 import pytest
 
 from mrpipe import Executor, Pool, RuleError, Threaded, map_values
-from mrpipe.engine.parcels import Parcel
-from mrpipe.engine.tasks import Report
+from mrpipe.code.pickled import Parcel
+from mrpipe.engine.tasks.task import Report
 from mrpipe.testing import check_executor
 
 

@@ -1,0 +1,1 @@
+"""What a function reaches, and how it travels to a worker."""

@@ -1,0 +1,1 @@
+"""The caller's side of a run: cutting work into tasks, and waiting for them."""

@@ -1,0 +1,126 @@
+"""The run loop: keep the workers fed, and on a failure wait only for what could come before it.
+
+A phase fails with its earliest failure, not with the one that happens first. Tasks come by rising
+`floor`, the best rank that a failure of theirs could have. So once a failure is known, tasks whose
+floor is behind it are cancelled or never made, and the others run on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import NamedTuple
+
+from mrpipe.engine.executor import Executor
+from mrpipe.engine.failures import PHASES, Failure, Rank, caught
+from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.errors import MrpipeError, WorkerError
+
+
+class Done(NamedTuple):
+    """What is remembered of a task. Its arguments are not."""
+
+    label: str
+    floor: Rank
+    units: int
+    report: Report
+
+
+def run_tasks(
+    executor: Executor,
+    tasks: Iterator[Task],
+    window: int,
+    skip: int,
+    heard: Callable[[Done | None], None],
+) -> tuple[list[Done], Failure | None]:
+    """The tasks that ended, in the order given, and the earliest failure if there is one.
+
+    At most `window` are out at once, and half as many until one has ended and shown how large a
+    task should be. `heard` is told of each as it ends, and of None now and then while none does.
+    """
+    running: dict[Future[Report], tuple[int, Task]] = {}
+    ended: dict[int, Done] = {}
+    failure: Failure | None = None
+    made, skipped, more = 0, 0, True
+    try:
+        while True:
+            while more and len(running) < (window if ended else window // 2):
+                try:
+                    task = next(tasks, None)
+                except Exception as error:  # The caller could not read or pack the input.
+                    report = Report(failure=caught(error, "read", order=made))
+                    ended[made] = Done("", (PHASES["read"], made), 0, report)
+                    task, failure = None, _earliest(ended, skip)
+                if task is None or (failure is not None and task.floor > failure.rank):
+                    more = False
+                else:
+                    running[executor.submit(task)] = made, task
+                    made += 1
+            if not running:
+                return [ended[index] for index in sorted(ended)], failure
+            finished = executor.wait(running)
+            for future in finished:
+                index, task = running.pop(future)
+                done = ended[index] = Done(
+                    task.label, task.floor, task.units, _report(future, task)
+                )
+                heard(done)
+                skipped += len(done.report.skipped)
+                if done.report.failure is not None or skipped > skip:
+                    failure = _earliest(ended, skip)
+            if not finished:
+                heard(None)
+            elif failure is not None:
+                more = more and failure.rank[0] > PHASES["map"]
+                late = [f for f, (_, task) in running.items() if task.floor > failure.rank]
+                executor.cancel(late)
+                for future in late:
+                    del running[future]
+    finally:
+        if running:
+            executor.cancel(list(running))
+
+
+def run_in_turn(
+    tasks: Iterable[Task], skip: int, heard: Callable[[Done], None] | None
+) -> tuple[list[Done], Failure | None]:
+    """As `run_tasks`, but in the calling thread, where there is nothing to wait for or cancel."""
+    ended: list[Done] = []
+    failure: Failure | None = None
+    skipped = 0
+    for task in tasks:
+        if failure is not None and task.floor > failure.rank:
+            break
+        report = task()
+        ended.append(Done(task.label, task.floor, task.units, report))
+        if heard is not None:
+            heard(ended[-1])
+        skipped += len(report.skipped)
+        if report.failure is not None or skipped > skip:
+            failure = _earliest(dict(enumerate(ended)), skip)
+    return ended, failure
+
+
+def _report(future: Future[Report], task: Task) -> Report:
+    try:
+        return future.result()
+    except Exception as error:
+        if not isinstance(error, MrpipeError):
+            cause, error = error, WorkerError(f"The executor failed on {task.label}: {error!r}")
+            error.__cause__ = cause
+        return Report(failure=caught(error, task.phase, order=task.floor[1]))
+
+
+def _earliest(ended: dict[int, Done], skip: int) -> Failure | None:
+    """Among the tasks that have ended. One skipped record too many counts as a failure."""
+    failures, skipped = [], 0
+    for _, (_, floor, _, report) in sorted(ended.items()):
+        allowed, skipped = skip - skipped, skipped + len(report.skipped)
+        failure = report.skipped[allowed] if skipped > skip and allowed >= 0 else report.failure
+        if failure is not None:
+            # Only a reducer's failure knows its place in the whole phase.
+            failures.append(
+                failure if failure.phase == "reduce" else replace(failure, order=floor[1])
+            )
+    return min(failures, key=lambda failure: failure.rank, default=None)

@@ -1,0 +1,146 @@
+"""The phases of a stage and of an output, as the caller drives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, count, pairwise
+from operator import attrgetter
+from typing import Any
+
+from mrpipe.code.pickled import Parcel
+from mrpipe.engine.inputs import Feed
+from mrpipe.engine.scheduling.loop import Done
+from mrpipe.engine.scheduling.runner import Order, Site
+from mrpipe.engine.shuffle.blocks import Block, row_count
+from mrpipe.engine.shuffle.output import Ordered, Span, bucket_ends
+from mrpipe.engine.tasks.mapping import Piece, map_task
+from mrpipe.engine.tasks.reducing import reduce_task, reroute_task
+from mrpipe.engine.tasks.task import Report, Work
+from mrpipe.io.sink import Draft
+from mrpipe.io.source import Source, even_edges
+from mrpipe.plan.stages import Stage
+
+Placed = list[tuple[int, Block]]
+
+_rows_written, _first = attrgetter("report.rows"), attrgetter("first")
+
+
+def map_phase(site: Site, sides: Sequence[tuple[Stage, Parcel, Feed]], skip: int) -> list[Done]:
+    """Map each side's input in turn, into one set of partitions."""
+    executor, numbers = site.executor, count()
+    total: int | None = 0
+    unit = "records"
+    for _, _, feed in sides:
+        total = None if total is None or feed.total is None else total + feed.total
+        unit = unit if feed.splits is None else "bytes"
+    pace = None if site.inline else site.pace(sides[0][0], unit)
+
+    def orders() -> Iterator[Order]:
+        partitions, position = site.partitions_for(total if total and unit == "records" else 0), 0
+        for stage, parcel, feed in sides:
+            cut = executor.cut(feed.total) if stage.combines else None
+            for piece, units in feed.whole(cut) if pace is None else feed.pieces(cut, pace):
+                # The count may rise while it is cheap to route again what has been mapped. The
+                # first tasks are too small to see keys repeat, so their rows count for a third.
+                if pace is not None and total and 100 * position <= total:
+                    rows = total * pace.rows_per_unit / 3
+                    partitions = max(partitions, site.partitions_for(rows))
+                position += units
+                spent, feed.shelved = feed.shelved, []
+                arguments = piece, 1 if stage.reduce is None else partitions, skip
+                yield Order(parcel, arguments, _label(piece), next(numbers), units, spent)
+
+    return site.run(map_task, orders(), "map", total, unit, pace, skip)
+
+
+def placed_blocks(maps: Sequence[Done]) -> Placed:
+    """The blocks of a map phase, with orders that run on from one task to the next."""
+    placed, offset = [], 0
+    for done in maps:
+        blocks = done.report.blocks
+        placed += [(p, b._replace(base=b.base + offset)) for p, b in blocks] if offset else blocks
+        offset += done.report.rows
+    return placed
+
+
+def reduce_phase(site: Site, parcel: Parcel, maps: Sequence[Done]) -> tuple[Ordered, list[Done]]:
+    placed, total = placed_blocks(maps), sum(map(_rows_written, maps))
+    if site.partitions > 1 and maps:
+        placed = _routed_alike(site, [done.report for done in maps], placed)
+    partitions, workers = _by_place(placed), site.executor.workers
+    # A few rows are not worth a task for each partition that they fall in.
+    if len(partitions) > workers:
+        most = max(workers, min(total // 4, 3 * workers), total // 64)
+        partitions = _by_place([(i % most, b) for i, own in enumerate(partitions) for b in own])
+    orders, rows, ends = [], 0, bucket_ends(total, site.partitions)
+    for place, blocks in enumerate(partitions):
+        first, units = min([block.base + block.first for block in blocks]), row_count(blocks)
+        orders.append(Order(parcel, (blocks, ends), f"partition {place}", first, units))
+        rows += units
+    orders.sort(key=_first)
+    reduces = site.run(reduce_task, orders, "reduce", rows, "rows")
+    site.ledger.release(chain.from_iterable(partitions))
+    buckets = _by_place([each for done in reduces for each in done.report.blocks])
+    return Ordered(buckets, site.ledger), reduces
+
+
+def write_phase(site: Site, draft: Draft, data: Ordered) -> Source[Any, Any]:
+    """Have the workers write `data`, in parts that depend on its length alone."""
+    total, parcel = data.count(), site.executor.pack(draft)
+    parts = max(min(-(-total // 1000), 16), -(-total // 10**6))
+    spans = [data.between(*edges) for edges in pairwise(even_edges(total, parts))] if total else []
+
+    def on_each(function: Callable[..., None], *arguments: Any) -> list[Any]:
+        orders = (
+            Order(parcel, (index, span, *arguments), f"part {index}", index, span.size)
+            for index, span in enumerate(spans)
+        )
+        ended = site.run(function, orders, "write", total, "records")
+        return [done.report.value.open() for done in ended if done.report.value]
+
+    schema = draft.settle(on_each(_survey_task) if draft.needs_survey else [])
+    return draft.commit(on_each(_write_task, schema), schema)
+
+
+def _survey_task(draft: Draft, work: Work, index: int, span: Span) -> None:
+    work.report.value = Parcel.packed(draft.survey(work.watched(span.batches(), 0)))
+
+
+def _write_task(draft: Draft, work: Work, index: int, span: Span, schema: Any) -> None:
+    work.report.value = Parcel.packed(draft.write(index, work.watched(span.batches(), 0), schema))
+    if work.tick is not None:
+        work.tick(span.size)
+
+
+def _routed_alike(site: Site, reports: Sequence[Report], placed: Placed) -> Placed:
+    """With one partition for each key, however each map task routed its rows."""
+    if any(report.unrouted for report in reports):
+        return _rerouted(site, placed, site.partitions, by_hash=False)
+    partitions = reports[-1].partitions
+    early = sum(len(report.blocks) for report in reports if report.partitions < partitions)
+    if early:
+        placed[:early] = _rerouted(site, placed[:early], partitions, by_hash=True)
+    return placed
+
+
+def _rerouted(site: Site, placed: Placed, partitions: int, by_hash: bool) -> Placed:
+    blocks = [block for _, block in placed]
+    arguments, rows = (blocks, partitions, by_hash), row_count(blocks)
+    order = Order(site.executor.pack(None), arguments, "the shuffle", 0, rows)
+    [done] = site.run(reroute_task, [order], "shuffle", rows, None if by_hash else "rows")
+    site.ledger.release(blocks)
+    return done.report.blocks
+
+
+def _by_place(placed: Placed) -> list[list[Block]]:
+    places: dict[int, list[Block]] = {}
+    for place, block in placed:
+        places.setdefault(place, []).append(block)
+    return list(map(places.__getitem__, sorted(places)))
+
+
+def _label(piece: Piece) -> str:
+    parts = piece.parts
+    if len(parts) > 1:
+        return f"{parts[0]} through {parts[-1]}"
+    return str(parts[0]) if parts else ""

@@ -1,0 +1,1 @@
+"""How rows are routed, stored as blocks, and put back in order."""

@@ -1,0 +1,133 @@
+"""Blocks: rows that one task writes and another reads. The caller holds only their handles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from mrpipe.code.classes import Classes
+from mrpipe.code.pickled import PER_WORKER, pickles, unpack
+from mrpipe.engine.collector import CollectorPaused
+from mrpipe.engine.memory import ROW_BYTES, VALUE_BYTES
+from mrpipe.engine.shuffle.rows import Rows
+from mrpipe.errors import SerializationError
+from mrpipe.stores.store import Shelf
+from mrpipe.text import show
+
+BLOCK_ROWS = 1024  # Enough to be worth a handle, and few enough to stay in the processor's cache.
+
+
+class Block(NamedTuple):
+    """A handle. `content` is the rows themselves, their pickle, or its name on the shelf."""
+
+    content: Any
+    rows: int
+    base: int
+    first: int  # The lowest and highest order, from `base`.
+    last: int
+    size: int = 0  # Pickled.
+    weight: int = 0  # As objects.
+
+    @property
+    def shelved(self) -> bool:
+        return not isinstance(self.content, (Rows, bytes))
+
+
+def row_count(blocks: Iterable[Block]) -> int:
+    return sum(map(_rows_of, blocks))
+
+
+_rows_of = attrgetter("rows")
+
+
+class Depot(NamedTuple):
+    """How a run keeps blocks on one executor, and how many bytes of rows a task may hold."""
+
+    pickled: bool
+    limit: int | None
+    shelf: Shelf | None
+    classes: Classes
+
+    def put(self, rows: Rows, room: float) -> Block:
+        """A block, which stays with its handle if it fits in `room` bytes."""
+        count, orders = len(rows.keys), rows.orders
+        if not self.pickled:
+            return Block(rows, count, rows.base, orders[0], orders[-1])
+        data = _pickled(rows, self.classes)
+        values = sum(map(len, rows.values)) if rows.grouped else count
+        weight = len(data) + count * ROW_BYTES + values * VALUE_BYTES
+        content = data if self.shelf is None or len(data) <= room else self.shelf.put(data)
+        return Block(content, count, rows.base, orders[0], orders[-1], len(data), weight)
+
+    def get(self, blocks: Sequence[Block]) -> Iterator[Rows]:
+        return self._unpickled(blocks) if self.pickled else map(_live, blocks)
+
+    def _unpickled(self, blocks: Sequence[Block]) -> Iterator[Rows]:
+        names = [block.content for block in blocks if block.shelved]
+        fetched = iter(self.shelf.get(names) if self.shelf and names else ())
+        for block in blocks:
+            with CollectorPaused():
+                orders, keys, values, grouped = unpack(
+                    next(fetched) if block.shelved else block.content, self.classes.loads
+                )
+            yield Rows(orders, keys, values, grouped, block.base)
+
+
+class Ledger:
+    """The caller's account of one depot: the bytes that it holds, and the names on the shelf."""
+
+    def __init__(self, depot: Depot, capacity: float) -> None:
+        self.depot = depot
+        self.free = capacity
+        self._names: set[Any] = set()
+
+    def enter(self, blocks: Iterable[Block]) -> None:
+        for block in blocks:
+            if block.shelved:
+                self._names.add(block.content)
+            else:
+                self.free -= block.size
+
+    def release(self, blocks: Iterable[Block]) -> None:
+        if self.depot.shelf is None:
+            return
+        names = []
+        for block in blocks:
+            if block.shelved:
+                names.append(block.content)
+            else:
+                self.free += block.size
+        if names:
+            self.depot.shelf.delete(names)
+            self._names.difference_update(names)
+
+    def close(self) -> None:
+        if self.depot.shelf is not None:
+            try:
+                if self._names:
+                    self.depot.shelf.delete(list(self._names))
+            finally:
+                self.depot.shelf.close()
+
+
+def _live(block: Block) -> Rows:
+    rows: Rows = block.content
+    return rows if rows.base == block.base else rows._replace(base=block.base)
+
+
+def _pickled(rows: Rows, classes: Classes) -> bytes:
+    orders = rows.orders
+    if len(orders) < 64:  # Naming the class of a range takes longer than so few ints.
+        orders = list(orders)
+    try:
+        return classes.dumps((orders, rows.keys, rows.values, rows.grouped))
+    except MemoryError:
+        raise
+    except Exception as error:
+        culprits = (key for key, value in zip(rows.keys, rows.values) if not pickles((key, value)))
+        raise SerializationError(
+            f"A value of the key {show(next(culprits, rows.keys[0]))} cannot be pickled ({error}). "
+            f"Pass plain data, such as a list in place of a view or a generator. If it is a lock, "
+            f"a file or a connection, do not pass it. {PER_WORKER}."
+        ) from None

@@ -1,0 +1,95 @@
+"""A stage's result, in first-emission order, while it is still in blocks."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import Any
+
+from mrpipe.engine.shuffle.blocks import Block, Depot, Ledger, row_count
+from mrpipe.engine.shuffle.spilling import rows_in
+from mrpipe.io.sink import Batch
+from mrpipe.io.source import CountedSource, Reject, Split
+from mrpipe.plan.stages import Pair
+
+
+@dataclass
+class Span(Split):
+    """The records from position `start` up to `stop`, in buckets that begin at `offset`."""
+
+    buckets: Sequence[Sequence[Block]]
+    depot: Depot
+    offset: int
+    start: int
+    stop: int
+
+    def __post_init__(self) -> None:
+        self.size = self.stop - self.start
+
+    def batches(self) -> Iterator[Batch]:
+        position = self.offset
+        for blocks in self.buckets:
+            for rows in rows_in(blocks, self.depot, self.start - position, self.stop - position):
+                yield rows.keys, rows.values
+            position += row_count(blocks)
+
+    def read(self, reject: Reject) -> Iterable[Pair]:
+        return chain.from_iterable(zip(keys, values) for keys, values in self.batches())
+
+    def locate(self, key: Any) -> str:
+        return ""
+
+    def __str__(self) -> str:
+        if self.size == 1:
+            return f"the split of record {self.start:,}"
+        return f"the split of records {self.start:,} to {self.stop - 1:,}"
+
+
+class Ordered(CountedSource[Any, Any]):
+    """Buckets of consecutive records. Within a bucket, the reader sorts its blocks' rows."""
+
+    def __init__(self, buckets: Iterable[Sequence[Block]], ledger: Ledger) -> None:
+        self.buckets = list(buckets)
+        self.ledger = ledger
+        self._edges = [0, *accumulate(map(row_count, self.buckets))]
+
+    def count(self) -> int:
+        return self._edges[-1]
+
+    def between(self, start: int, stop: int) -> Span:
+        low, high = bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop)
+        return Span(self.buckets[low:high], self.ledger.depot, self._edges[low], start, stop)
+
+    def columns(self) -> Iterator[Batch]:
+        """All the records, read in the caller."""
+        for blocks in self.buckets:
+            for rows in rows_in(blocks, self.ledger.depot, 0, row_count(blocks)):
+                yield rows.keys, rows.values
+
+    def snap(self, start: int, size: int, most: int) -> int:
+        """The size nearest to `size` that ends with a bucket, so that no two tasks open it."""
+        after = bisect_left(self._edges, min(start + size, self.count()))
+        sizes = [edge - start for edge in self._edges[after - 1 : after + 1] if edge > start]
+        nearest = min(sizes, key=lambda candidate: abs(candidate - size))
+        if nearest > most:
+            return size if _is_light(self.buckets[after - 1]) else most
+        return size if nearest > size and _is_light(self.buckets[after - 1]) else nearest
+
+    def release(self) -> None:
+        self.ledger.release(chain.from_iterable(self.buckets))
+        self.buckets.clear()
+
+
+def bucket_ends(total: int, count: int) -> list[int]:
+    """Share out `total` orders. Most keys are first emitted early, so early buckets are narrow.
+
+    >>> bucket_ends(1000, 5)
+    [72, 256, 504, 768, 1000]
+    """
+    return [total * n * n * (2 * count - n) // count**3 for n in range(1, count + 1)]
+
+
+def _is_light(bucket: Sequence[Block]) -> bool:
+    return sum(block.weight or 200 * block.rows for block in bucket) < 100_000

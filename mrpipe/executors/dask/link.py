@@ -1,0 +1,302 @@
+"""The caller's connection to a Dask cluster, and what it has left on the workers.
+
+Its coroutines run on the client's own event loop. The caller shares no lock with that loop, so it
+uses no `run_coroutine_threadsafe`: a lock that Ctrl-C left held would stop the client for good.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import pickle
+import sys
+import threading
+import warnings
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack, suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary, finalize
+
+from distributed import KilledWorker
+
+from mrpipe.code.pickled import Parcel
+from mrpipe.engine import context
+from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.errors import WorkerError
+from mrpipe.executors.dask import extension as residents
+from mrpipe.executors.dask.extension import Errand
+from mrpipe.executors.environment import Observer, Surroundings
+from mrpipe.executors.thread_pool import SHUT_DOWN, Ticket, some_done
+from mrpipe.text import printable, show
+
+T = TypeVar("T")
+Work = Coroutine[Any, Any, T]
+
+_SECONDS_OF_GRACE = 1  # For workers to stop a task or clean up, before the caller moves on.
+
+
+class Link:
+    """`started` holds what is to be stopped with it. With `observer`, workers follow the caller."""
+
+    def __init__(self, client: Any, started: ExitStack, observer: Observer | None) -> None:
+        self.client, self.pid = client, os.getpid()
+        self.threads = self.memory = 0
+        self._measured = 0.0
+        self._empty_since: float | None = None
+        self._loop = client.loop.asyncio_loop
+        self._started, self._observer = started, observer
+        self._generation = observer.look().generation if observer else 0
+        self._seen: WeakKeyDictionary[Parcel, Surroundings | None] = WeakKeyDictionary()
+        self._tokens: set[str] = set()
+        self._parcels: dict[str, bytes] = {}
+        self._sending: dict[str, asyncio.Future[None]] = {}
+        self._errands: dict[Future[Report], tuple[Errand, Work[Report]]] = {}
+        self._busy: dict[Work[Any], asyncio.Future[Any]] = {}
+        self._lock = threading.RLock()
+        self._closed = False
+
+    @property
+    def alive(self) -> bool:
+        return self.client.status == "running" and self.pid == os.getpid() and not self._closed
+
+    def refresh(self) -> None:
+        """Before a run, and so before it has blocks that replacing the workers would lose."""
+        with self._lock:
+            self._follow()
+        self._empty_since = None
+        self.measure()
+
+    def measure(self) -> None:
+        self._measured = monotonic()
+        workers = self.call(self._workers())
+        self.threads = sum(worker["nthreads"] for worker in workers)
+        self.memory = sum(worker["memory_limit"] or 0 for worker in workers)
+        self._empty_since = None if workers else self._empty_since or monotonic()
+
+    def submit(self, task: Task) -> Future[Report]:
+        surroundings, packed = self._share(task.shared)
+        errand = Errand(task, surroundings, self.client.id, _key(task))
+        ticket, work = Ticket(), self._run(errand, packed)
+
+        def finish(ended: asyncio.Future[Report]) -> None:
+            del self._errands[ticket]
+            ticket.finish(
+                self.broken() if ended.cancelled() else ended.exception() or ended.result()
+            )
+
+        self._errands[ticket] = errand, work
+        self._start(work, finish)
+        return ticket
+
+    def wait(self, futures: Collection[Future[Report]], patience: float) -> list[Future[Report]]:
+        """As `Executor.wait`. It raises after `patience` seconds with no worker."""
+        if done := some_done(futures, 0.2):
+            self._empty_since = None
+        elif monotonic() - self._measured > 1:
+            self.measure()
+            if self._empty_since and monotonic() - self._empty_since > patience:
+                raise WorkerError(
+                    f"The Dask cluster has had no worker for {patience:g} s. If a task killed "
+                    "them, look for a crash or a lack of memory. Otherwise start one, or wait "
+                    "longer with connect_timeout=."
+                )
+        return done
+
+    def cancel(self, futures: Collection[Future[Report]]) -> None:
+        """A thread cannot be killed, but a task looks between records whether it is wanted."""
+        if running := list(filter(None, map(self._errands.get, futures))):
+            self._stop([work for _, work in running])
+            keys = [errand.key for errand, _ in running]
+            self.tidy(self.on_workers(residents.wait_for_end, keys, _SECONDS_OF_GRACE))
+
+    def own(self, token: str) -> str:
+        """Note that workers keep something under this token, until `drop` or `close`."""
+        self._tokens.add(token)
+        return token
+
+    async def drop(self, tokens: Collection[str]) -> None:
+        for token in tokens:
+            self._parcels.pop(token, None)
+            self._sending.pop(token, None)
+        await self.on_workers(residents.drop, self.client.id, tokens)
+        self._tokens.difference_update(tokens)
+
+    async def on_workers(
+        self, function: Callable[..., Any], *arguments: Any, workers: list[str] | None = None
+    ) -> dict[str, Any]:
+        """Each worker's answer, or its exception."""
+        run = partial(self.client.run, workers=workers, on_error="return", asynchronous=True)
+        return dict(await run(function, *arguments))
+
+    def call(self, work: Work[T]) -> T:
+        ended: SimpleQueue[asyncio.Future[T]] = SimpleQueue()
+        try:
+            self._start(work, ended.put)
+            while self.alive:
+                with suppress(Empty):
+                    return ended.get(timeout=0.2).result()
+        except (asyncio.CancelledError, CancelledError, OSError) as error:
+            raise self.broken() from error
+        finally:
+            self._stop([work])
+        raise self.broken()
+
+    def soon(self, chore: Work[Any]) -> None:
+        """Clean up in the background. On a cluster that is gone there is nothing to clean."""
+        with suppress(WorkerError):
+            self._start(chore, lambda _: None)
+
+    def tidy(self, chore: Work[Any]) -> None:
+        """As `soon`, but wait for it a moment."""
+        ended: SimpleQueue[object] = SimpleQueue()
+        with suppress(WorkerError, Empty):
+            self._start(chore, ended.put)
+            ended.get(timeout=_SECONDS_OF_GRACE)
+
+    def broken(self) -> WorkerError:
+        if self._closed:
+            return WorkerError(SHUT_DOWN)
+        return WorkerError(
+            "The connection to the Dask scheduler is closed, or the scheduler cancelled the job. "
+            "See that the cluster is up and the client open, and run the job again."
+        )
+
+    def close(self) -> None:
+        if self.pid != os.getpid():  # A forked child owns none of this.
+            return
+        if threading.current_thread().name == "IO loop":  # Collected there. It must not block.
+            return threading.Thread(target=self.close).start()
+        with self._started:
+            if self._tokens:
+                self.tidy(self.drop(list(self._tokens)))
+            self._closed = True
+            self._stop(self._busy)
+
+    def _start(self, work: Work[T], then: Callable[[asyncio.Future[T]], object]) -> None:
+        if not self.alive or self._loop.is_closed():
+            work.close()
+            raise self.broken()
+        self._loop.call_soon_threadsafe(lambda: self._begin(work).add_done_callback(then))
+
+    def _begin(self, work: Work[T]) -> asyncio.Future[T]:
+        """On the loop."""
+        future = self._busy[work] = _heeded(work)
+        future.add_done_callback(lambda _: self._busy.pop(work))
+        return future
+
+    def _stop(self, works: Collection[Work[Any]]) -> None:
+        def cancel() -> None:
+            for future in filter(None, map(self._busy.get, works)):
+                future.cancel()
+
+        with suppress(RuntimeError):  # The loop is closed.
+            self._loop.call_soon_threadsafe(cancel)
+
+    async def _workers(self) -> list[dict[str, Any]]:
+        return list((await self.client.scheduler.identity())["workers"].values())
+
+    def _follow(self) -> Surroundings | None:
+        """Look at the caller, and replace workers that hold modules which it has since reloaded."""
+        now = self._observer.look() if self._observer else None
+        if now is not None and self._generation < now.generation:
+            self.call(self._restart())
+            self._generation = now.generation
+        return now
+
+    async def _restart(self) -> None:
+        await self.client.restart_workers(list(await self.client.scheduler.ncores()))
+
+    def _share(self, parcel: Parcel) -> tuple[Surroundings | None, bytes]:
+        """The surroundings of a stage, and its functions, which workers free when the caller does.
+
+        After a step in the caller a stage has a new parcel, though it may keep its token.
+        """
+        with self._lock:
+            if parcel not in self._seen:
+                self._seen[parcel] = self._follow()
+            if (token := parcel.token) not in self._parcels:
+                packed = pickle.dumps((parcel, context.live_tokens()), protocol=5)
+                self._parcels[self.own(token)] = packed
+                finalize(parcel, lambda: self.soon(self.drop([token]))).atexit = False
+            return self._seen[parcel], self._parcels[token]
+
+    async def _send(self, packed: bytes) -> None:
+        answers = await self.on_workers(residents.receive, self.client.id, packed)
+        for address, answer in answers.items():
+            # A worker that has just died is passed over. Its successor will ask.
+            if not isinstance(answer, OSError) and answer != sys.version_info[:2]:
+                cause = show(answer) if isinstance(answer, Exception) else "another Python"
+                raise WorkerError(
+                    f"The Dask worker {address} cannot run this job ({cause}). Every worker needs "
+                    f"the caller's mrpipe, on Python {sys.version_info[0]}.{sys.version_info[1]}."
+                )
+
+    async def _run(self, errand: Errand, packed: bytes) -> Report:
+        if (token := errand.task.shared.token) not in self._sending:
+            self._sending[token] = self._begin(self._send(packed))
+        # One worker that is too busy to answer must not hold up the others.
+        sending = self._sending[token]
+        if (await asyncio.wait([sending], timeout=5))[0]:
+            sending.result()
+        while (answer := await self._attempt(errand)) is None:
+            errand.key, errand.packed = _key(errand.task), packed
+        report: Report = pickle.loads(answer)
+        return report
+
+    async def _attempt(self, errand: Errand) -> bytes | None:
+        """The pickled report, or None if the task never began and has to be sent again."""
+        future = self._submit(errand.key, pickle.dumps(errand, protocol=5))
+        try:
+            # If a worker dies just as its result is fetched, the scheduler dials it for half a
+            # minute, though the task has long run again. So after a while, ask a second time.
+            for patience in 2, None:
+                await future.exception()
+                # Never cancelled, for Dask shares one request among gathers. Releasing ends it.
+                gathering = _heeded(self.client.gather([future], errors="skip", asynchronous=True))
+                if (await asyncio.wait([gathering], timeout=patience))[0]:
+                    break
+            answers: list[bytes | None] = gathering.result()
+            if answers:
+                return answers[0]
+            error = await future.exception()
+        except (CancelledError, OSError) as lost:
+            raise self.broken() from lost
+        finally:
+            future.release()
+        if isinstance(error, KilledWorker):
+            # Dask gives up on the tasks that only waited on the dying worker, too.
+            events = await self.client.scheduler.events(topic=error.last_worker.address)
+            begun = {each.get(residents.STARTED) for _, each in events if isinstance(each, dict)}
+            if begun - {None} and errand.key not in begun:
+                return None
+            raise WorkerError(
+                f"A Dask worker died each time it ran "
+                f"{printable(errand.task.label)}. Look there for a crash in native code, a call "
+                "of os._exit, or a record that takes more memory than a worker has."
+            )
+        raise error or self.broken()
+
+    def _submit(self, key: str, errand: bytes) -> Any:
+        # With no `fifo_timeout`, tasks run in the order given.
+        submit = partial(self.client.submit, pickle.loads, errand, key=key, fifo_timeout=0)
+        if len(errand) < 2**20:
+            return submit()
+        with warnings.catch_warnings():  # Dask advises against input that comes from the caller.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return submit()
+
+
+def _key(task: Task) -> str:
+    """Unique, so that Dask merges no two tasks."""
+    return f"mrpipe-{task.phase}-{os.urandom(16).hex()}"
+
+
+def _heeded(work: Awaitable[T]) -> asyncio.Future[T]:
+    """A future whose exception asyncio will not log if nobody is left waiting for it."""
+    future = asyncio.ensure_future(work)
+    future.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return future

@@ -1,0 +1,61 @@
+"""A Dask cluster on this machine.
+
+`LocalCluster` would run the user's script again, change its environment, and take tasks from any
+other user of the machine. This one is a node in a process of its own, behind TLS.
+"""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from distributed import Security
+
+from mrpipe.errors import WorkerError
+from mrpipe.executors.dask import node
+
+# Keeps the terminal's Ctrl-C for the caller alone.
+_APART: dict[str, Any] = {"start_new_session": True}
+if sys.platform == "win32":
+    _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+
+
+@contextmanager
+def local_cluster(workers: int, seconds: float) -> Iterator[tuple[str, Any]]:
+    """Its address and its keys."""
+    security, output, heard = Security.temporary(), node.Output(), threading.Event()
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    process = subprocess.Popen(
+        node.command(node.SUPERVISE), stderr=subprocess.STDOUT, **pipes, **_APART
+    )
+    stdin, stdout = process.stdin, process.stdout
+    assert stdin and stdout
+
+    def listen() -> None:
+        with stdout:
+            for line in iter(partial(stdout.readline, 2**16), b""):
+                output.add(line)
+                if output.address:
+                    heard.set()
+        heard.set()
+
+    try:
+        threading.Thread(target=listen, name="mrpipe-cluster", daemon=True).start()
+        with suppress(OSError):  # It has ended, and its output says why.
+            stdin.write(node.orders(security, workers, None, "127.0.0.1"))
+            stdin.flush()
+        ended = heard.wait(seconds)
+        if output.address is None:
+            cause = output.last_words() if ended else f"connect_timeout={seconds:g} s has passed"
+            raise WorkerError(f"The local Dask cluster did not start: {cause}")
+        yield output.address, security
+    finally:
+        output.muted = True
+        with suppress(OSError), stdin:
+            stdin.write(b"\n")  # Closing is not enough if a forked child has the pipe too.
+        process.wait()

@@ -1,0 +1,170 @@
+"""One machine's part of a cluster that mrpipe starts: a Dask scheduler, workers, or both.
+
+Its orders, keys included, come as one line on stdin, and it lives until more comes or stdin
+closes. So no command line shows a key, and nothing outlives the caller. A small supervisor does
+the waiting and the cleaning up, so that those work whatever state Dask is in.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic, sleep
+from typing import Any
+
+from mrpipe.executors.processes.worker import python_command
+from mrpipe.text import printable
+
+SUPERVISE = "from mrpipe.executors.dask.node import supervise; supervise()"
+_SERVE = "from mrpipe.executors.dask.node import serve; serve()"
+_READY = b"mrpipe: serving at "
+
+_CONFIG = {
+    # Dask always opens HTTP ports, which TLS does not cover. These have no pages.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.scheduler.allowed-failures": 2,
+    "distributed.scheduler.reuse-broadcast-comm": True,
+    "distributed.scheduler.worker-ttl": None,  # A long call that holds the GIL is not a death.
+    "distributed.worker.daemon": False,  # A mapper may start processes.
+    "distributed.worker.profile.enabled": False,
+}
+
+
+def orders(security: Any, workers: int, scheduler: str | None, host: str | None) -> bytes:
+    """With no `scheduler` to join, the node starts one on `host`, or where SSH reached it."""
+    keys = {"cert": security.tls_ca_file, "key": security.tls_worker_key}
+    fields = {"workers": workers, "scheduler": scheduler, "host": host, **keys}
+    return json.dumps(fields).encode() + b"\n"
+
+
+def command(code: str) -> list[str]:
+    # multiprocessing's tracker frees the semaphores of a killed nanny, and need not say so.
+    return python_command(code, "-W", "ignore:resource_tracker:UserWarning")
+
+
+class Output:
+    """A node's output, in the caller: kept until it says that it is up, and then passed on."""
+
+    def __init__(self) -> None:
+        self.address: str | None = None
+        self.muted = False
+        self._last: deque[bytes] = deque(maxlen=3)
+
+    def add(self, line: bytes) -> None:
+        if self.address is None and _READY in line:
+            self.address = line.partition(_READY)[2].strip().decode()
+        elif self.address is None:
+            self._last.append(line)
+        elif not self.muted:
+            with suppress(AttributeError, OSError, ValueError):
+                sys.stderr.write(line.decode(errors="replace"))
+
+    def last_words(self) -> str:
+        return printable(" ".join(b" ".join(self._last).decode(errors="replace").split()))
+
+
+def supervise() -> None:
+    import psutil
+
+    given, over = sys.stdin.buffer.readline(), threading.Event()
+    for name in {"SIGTERM", "SIGHUP", "SIGINT"} & set(dir(signal)):
+        signal.signal(getattr(signal, name), lambda *_: over.set())
+    scratch = tempfile.mkdtemp(prefix="mrpipe-")
+    try:
+        environment = {**os.environ, "DASK_TEMPORARY_DIRECTORY": scratch, "PYTHONUNBUFFERED": "1"}
+        server = psutil.Popen(command(_SERVE), stdin=subprocess.PIPE, env=environment)
+        try:
+            server.stdin.write(given)
+            server.stdin.flush()
+            _when_stdin_moves(over.set)
+            while not over.wait(0.2) and server.poll() is None:
+                pass
+        finally:
+            with suppress(psutil.Error):
+                server.suspend()  # So that no nanny starts a worker meanwhile.
+                descendants = server.children(recursive=True)
+                server.kill()
+                _end(descendants)
+            server.communicate()
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _end(processes: list[Any]) -> None:
+    import psutil
+
+    def running(process: Any) -> bool:
+        with suppress(psutil.Error):
+            return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+        return False
+
+    for stop in ("terminate", "kill"):
+        for process in processes:
+            with suppress(psutil.Error):
+                getattr(process, stop)()
+        deadline = monotonic() + 1
+        while any(map(running, processes)) and monotonic() < deadline:
+            sleep(0.01)
+
+
+def _when_stdin_moves(then: Callable[[], object]) -> None:
+    def watch() -> None:
+        with suppress(OSError):
+            os.read(0, 1)
+        then()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def serve() -> None:
+    given = json.loads(sys.stdin.buffer.readline())
+    _when_stdin_moves(lambda: os._exit(1))  # The supervisor was killed.
+    import dask.config
+    from distributed.compatibility import asyncio_run
+    from distributed.config import get_loop_factory
+
+    dask.config.set(_CONFIG)
+    logging.getLogger("distributed").setLevel(logging.WARNING)
+    asyncio_run(_serve(**given), loop_factory=get_loop_factory())
+
+
+async def _serve(
+    workers: int, scheduler: str | None, host: str | None, cert: str, key: str
+) -> None:
+    from distributed import Nanny, Scheduler, Security
+    from distributed.comm import get_address_host, unparse_host_port
+    from distributed.system import MEMORY_LIMIT
+    from distributed.utils import get_ip
+
+    roles = ("client", "scheduler", "worker")
+    keys = {f"tls_{r}_{k}": v for r in roles for k, v in {"cert": cert, "key": key}.items()}
+    common = {
+        "security": Security(require_encryption=True, tls_ca_file=cert, **keys),
+        "protocol": "tls",
+        "dashboard": False,
+        "dashboard_address": "127.0.0.1:0",
+    }
+    servers = []
+    if scheduler is None:
+        interface = unparse_host_port(host or os.environ["SSH_CONNECTION"].split()[2])
+        servers.append(await Scheduler(host=interface, port=0, **common))
+        scheduler = servers[0].address
+    # Without a host, a worker would listen on every interface.
+    common["host"] = unparse_host_port(get_ip(get_address_host(scheduler)))
+    own = {"nthreads": 1, "memory_limit": MEMORY_LIMIT // workers, "silence_logs": logging.WARNING}
+    nannies = [Nanny(scheduler, **own, **common) for _ in range(workers)]
+    servers += await asyncio.gather(*nannies)
+    os.write(1, _READY + scheduler.encode() + b"\n")
+    await asyncio.gather(*(server.finished() for server in servers))

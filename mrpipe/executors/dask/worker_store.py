@@ -1,0 +1,164 @@
+"""Dask's own store: a block stays on the worker that wrote it, and others fetch it from there."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from secrets import choice
+from typing import TYPE_CHECKING, Any
+
+from toolz import groupby
+
+from mrpipe.errors import LostBlockError, WorkerError
+from mrpipe.executors.dask.extension import NAME, hold, on_loop, resident
+from mrpipe.stores.store import Shelf, Store
+from mrpipe.text import show
+
+if TYPE_CHECKING:
+    from mrpipe.executors.dask.link import Link
+
+_BATCH_BYTES = 16 * 2**20
+
+# A worker's address, the block's number there, and its size.
+Name = tuple[str, int, int]
+Read = Callable[[str, list[int]], Awaitable[Any]]
+
+
+class LostWorkerError(LostBlockError, WorkerError):
+    """A worker is gone, and its blocks with it."""
+
+
+@dataclass(frozen=True)
+class WorkerMemory(Store):
+    link: Link
+
+    def open(self) -> Shelf:
+        return _FromCaller(self.link, self.link.own(os.urandom(16).hex()))
+
+
+@dataclass(frozen=True)
+class _FromCaller(Shelf):
+    """Goes through the scheduler, since that may be all that the caller can reach."""
+
+    link: Link
+    token: str
+
+    def put(self, data: bytes) -> Name | bytes:
+        return self.link.call(self._put(data))
+
+    def get(self, names: Sequence[Name]) -> Iterator[bytes]:
+        for batch in _batches(names):
+            yield from self.link.call(_fetch(batch, self._ask, self.link.client.scheduler))
+
+    def delete(self, names: Sequence[Name]) -> None:
+        self.link.soon(self._delete(names))
+
+    def close(self) -> None:
+        self.link.tidy(self.link.drop([self.token]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _FromTask, (self.link.client.id, self.token)
+
+    async def _ask(self, address: str, numbers: list[int], delete: bool = False) -> Any:
+        message = {"op": NAME, "numbers": numbers, "delete": delete}
+        return await self.link.client.scheduler.proxy(msg=message, worker=address)
+
+    async def _put(self, data: bytes) -> Name | bytes:
+        if alive := list(await self.link.client.scheduler.ncores()):
+            address = choice(alive)
+            arguments = self.link.client.id, self.token, data
+            answers = await self.link.on_workers(hold, *arguments, workers=[address])
+            if isinstance(number := answers[address], int):
+                return address, number, len(data)
+        return data
+
+    async def _delete(self, names: Sequence[Name]) -> None:
+        alive = await self.link.client.scheduler.ncores()
+        asked = [self._ask(at, numbers, True) for at, numbers in _by_worker(names) if at in alive]
+        await asyncio.gather(*asked, return_exceptions=True)
+
+
+class _FromTask(Shelf):
+    def __init__(self, client: str, token: str) -> None:
+        from distributed import get_worker
+
+        self._client, self._token, self._worker = client, token, get_worker()
+
+    def put(self, data: bytes) -> Name:
+        number = on_loop(self._worker, resident(self._worker).put(self._client, self._token, data))
+        return self._worker.address, number, len(data)
+
+    def get(self, names: Sequence[Name]) -> Iterator[bytes]:
+        for batch in _batches(names):
+            yield from on_loop(self._worker, _fetch(batch, self._ask, self._worker.scheduler))
+
+    def delete(self, names: Sequence[Name]) -> None:
+        """Only the caller deletes."""
+
+    def close(self) -> None:
+        """Only the caller closes."""
+
+    async def _ask(self, address: str, numbers: list[int]) -> Any:
+        if address != self._worker.address:
+            return await getattr(self._worker.rpc(address), NAME)(numbers=numbers)
+        blocks = resident(self._worker).read(numbers)
+        return None if blocks is None else {"data": b"".join(blocks)}
+
+
+async def _fetch(names: Sequence[Name], read: Read, scheduler: Any) -> list[bytes]:
+    """Those blocks, with one request to each worker, all at once."""
+    asked = {at: asyncio.ensure_future(read(at, numbers)) for at, numbers in _by_worker(names)}
+    try:
+        # Dask would go on dialling a dead worker for half a minute. The scheduler knows sooner.
+        pause = 0.25
+        while (await asyncio.wait(asked.values(), timeout=pause))[1]:
+            alive, pause = await scheduler.ncores(), min(2 * pause, 5)
+            for address, request in asked.items():
+                if address not in alive and not request.done():
+                    raise _lost(address, "it has left the cluster")
+        unread = {address: _joined(address, request) for address, request in asked.items()}
+    finally:
+        for request in asked.values():
+            if not request.cancel():
+                with suppress(asyncio.CancelledError):
+                    request.exception()  # Or asyncio would log it.
+    blocks = []
+    for address, _, size in names:
+        blocks.append(bytes(unread[address][:size]))
+        unread[address] = unread[address][size:]
+    return blocks
+
+
+def _joined(address: str, request: asyncio.Future[Any]) -> memoryview:
+    if (error := request.exception()) is not None:
+        raise _lost(address, show(error))
+    if request.result() is None:
+        raise _lost(address, "it no longer has them")
+    return memoryview(request.result()["data"])
+
+
+def _lost(address: str, cause: str) -> LostWorkerError:
+    return LostWorkerError(
+        f"The blocks on the Dask worker {address} are lost: {cause}. If workers keep dying here, "
+        "look for a crash in native code, a call of os._exit, or a lack of memory. If they come "
+        "and go, or cannot reach each other, give store= a shared folder."
+    )
+
+
+def _by_worker(names: Sequence[Name]) -> Iterator[tuple[str, list[int]]]:
+    for address, some in groupby(0, names).items():
+        yield address, [number for _, number, _ in some]
+
+
+def _batches(names: Sequence[Name]) -> Iterator[Sequence[Name]]:
+    start = total = 0
+    for index, (_, _, size) in enumerate(names):
+        if total and total + size > _BATCH_BYTES:
+            yield names[start:index]
+            start, total = index, 0
+        total += size
+    if names:
+        yield names[start:]

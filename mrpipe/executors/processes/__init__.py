@@ -1,0 +1,1 @@
+"""`Processes`, and the worker processes that it starts."""

@@ -1,0 +1,212 @@
+"""`Processes`: warm worker processes, each supervised by a thread in the caller."""
+
+from __future__ import annotations
+
+import logging
+import pickle
+import threading
+from collections.abc import Collection
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from time import monotonic
+from typing import Unpack
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from mrpipe.code.pickled import Parcel
+from mrpipe.engine.executor import Options, worker_count
+from mrpipe.engine.memory import machine_memory
+from mrpipe.engine.session import log_event
+from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.errors import WorkerError
+from mrpipe.executors.environment import Observer, Surroundings
+from mrpipe.executors.processes.worker import Worker
+from mrpipe.executors.thread_pool import SHUT_DOWN, Crewed, Hand, some_done
+from mrpipe.text import counted, printable, show
+
+_SECONDS_TO_START = 60
+_SECONDS_OF_GRACE = 0.2  # A cancelled task that ends this soon keeps its warm worker.
+
+
+class Processes(Crewed):
+    """Runs on worker processes, from a script, a notebook or anywhere else.
+
+    A task whose worker dies runs again, up to `retries` times. One that takes over `timeout`
+    seconds fails the run. Unless `memory=` is given, blocks spill past half the machine's memory.
+
+    >>> from mrpipe import map_values
+    >>> with Processes(2):
+    ...     map_values(lambda n: n * n)({"a": 2, "b": 3})
+    {'a': 4, 'b': 9}
+    """
+
+    ends_tasks = True
+
+    def __init__(
+        self,
+        workers: int | None = None,
+        *,
+        retries: int = 2,
+        timeout: float | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(**options)
+        if not isinstance(retries, int) or retries < 0:
+            raise ValueError(f"retries= takes a count of 0 or more, not {show(retries)}.")
+        if timeout is not None and not timeout > 0:
+            raise ValueError(f"timeout= takes a number of seconds above 0, not {show(timeout)}.")
+        self.workers, self.retries, self.timeout = worker_count(workers), retries, timeout
+        self.memory = self.memory or machine_memory() // 2
+        self.task_seconds = min(0.5, (timeout or 4) / 8)
+        self._observer, self._observing = Observer(), threading.RLock()
+        self._seen: WeakKeyDictionary[Parcel, Surroundings] = WeakKeyDictionary()
+
+    def submit(self, task: Task) -> Future[Report]:
+        with self._observing:
+            if task.shared not in self._seen:
+                self._seen[task.shared] = self._observer.look()
+            surroundings = self._seen[task.shared]
+        return self._enqueue((task, surroundings))
+
+    def cancel(self, futures: Collection[Future[Report]]) -> None:
+        running = {future for future in futures if not future.cancel()}
+        grace = monotonic() + _SECONDS_OF_GRACE
+        while running:  # To the end, so that none of them writes after the run has cleaned up.
+            running.difference_update(some_done(running, 0.05))
+            for hand in self._crew.hands if self._crew and monotonic() > grace else ():
+                if isinstance(hand, _Supervisor):
+                    hand.abandon(running)
+
+    def _hand(self) -> Hand:
+        return _Supervisor(self.retries, self.timeout)
+
+
+class _Died(Exception):
+    """The worker is gone."""
+
+
+class _Supervisor(Hand):
+    """Keeps one worker alive, and remembers what it has been sent."""
+
+    _ready: bool
+    _surroundings: Surroundings | None
+    _sent: set[str]
+    _parcels: WeakValueDictionary[str, Parcel]
+
+    def __init__(self, retries: int, timeout: float | None) -> None:
+        self._retries, self._timeout = retries, timeout
+        self._worker: Worker | None = None
+        self._unwanted: Future[Report] | None = None
+        self._closing = False
+        self._forget()
+
+    def prepare(self) -> None:
+        with suppress(OSError):  # The first task tries again, and has someone to tell.
+            self._worker = Worker()
+
+    def run(self, item: tuple[Task, Surroundings]) -> Report:
+        task, surroundings = item
+        old = (
+            self._surroundings is not None
+            and self._surroundings.generation < surroundings.generation
+        )
+        if self._worker is not None and (old or self._worker.process.poll() is not None):
+            self._retire()
+        for attempt in range(self._retries + 1):
+            try:
+                return self._attempt(task, surroundings)
+            except _Died:
+                started, how = self._ready, self._retire(patience=1)
+            except BaseException:
+                self._retire()
+                raise
+            self._check_wanted()
+            if attempt < self._retries:
+                log_event(
+                    logging.WARNING, task.run, f"a worker died ({how}) on {_place(task)}; retrying"
+                )
+        if not started:
+            raise WorkerError(
+                f"A worker process did not start ({how}). Its own error is on stderr."
+            )
+        raise WorkerError(
+            f"A worker died {counted(self._retries + 1, 'time')} on {_place(task)}, the last time "
+            f"with {how}. Look there for a crash in native code, a call of os._exit, or a record "
+            "that takes more memory than the machine has."
+        )
+
+    def abandon(self, futures: Collection[Future[Report]]) -> None:
+        if (future := self.future) in futures:
+            self._unwanted = future
+            if (worker := self._worker) is not None:
+                worker.kill()
+
+    def interrupt(self) -> bool:
+        self._closing = True
+        if (future := self.future) is not None:
+            self.abandon([future])
+        return True
+
+    def leave(self) -> None:
+        self._retire(patience=1 if self._surroundings else 0)
+
+    def _attempt(self, task: Task, surroundings: Surroundings) -> Report:
+        worker = self._worker = self._worker or Worker()
+        if not self._ready:
+            self._receive(worker, _SECONDS_TO_START, "A worker process did not start")
+            self._ready = True
+        self._parcels[token := task.shared.token] = task.shared
+        stale = self._sent - set(self._parcels)
+        message = (
+            replace(task, shared=Parcel()) if token in self._sent else task,
+            token,
+            stale,
+            None if surroundings is self._surroundings else surroundings,
+        )
+        self._surroundings = surroundings
+        self._sent = (self._sent - stale) | {token}
+        try:
+            worker.pipe.send_bytes(pickle.dumps(message, protocol=5))
+        except OSError:
+            raise _Died from None
+        late = f"The task for {_place(task)} did not end"
+        answer: Report | KeyboardInterrupt = pickle.loads(
+            self._receive(worker, self._timeout, late)
+        )
+        if isinstance(answer, KeyboardInterrupt):
+            raise answer
+        return answer
+
+    def _receive(self, worker: Worker, seconds: float | None, late: str) -> bytes:
+        start = monotonic()
+        try:
+            self._check_wanted()
+            while not worker.has_answer(min(0.1, seconds or 1)):
+                # A child of the worker may hold the pipe open, so ask after the worker as well.
+                if worker.process.poll() is not None:
+                    raise _Died
+                if seconds is not None and monotonic() - start > seconds:
+                    raise WorkerError(f"{late} within the timeout of {seconds:g} s.")
+                self._check_wanted()
+            return worker.pipe.recv_bytes()  # type: ignore[no-any-return]
+        except (EOFError, OSError):
+            raise _Died from None
+
+    def _check_wanted(self) -> None:
+        if self._closing or self.future is self._unwanted:
+            raise WorkerError(SHUT_DOWN)
+
+    def _retire(self, patience: float = 0) -> str:
+        worker, self._worker = self._worker, None
+        self._forget()
+        return worker.close(patience) if worker else ""
+
+    def _forget(self) -> None:
+        self._ready = False
+        self._surroundings = None
+        self._sent = set()
+        self._parcels = WeakValueDictionary()
+
+
+def _place(task: Task) -> str:
+    return printable(task.label)

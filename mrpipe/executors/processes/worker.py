@@ -1,0 +1,137 @@
+"""A worker process: how the caller starts and ends one, and what it does meanwhile.
+
+It is a plain `python -c` with one end of a `multiprocess` pipe. The stock start methods would run
+the user's script again, or fork a process that has threads.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+from mrpipe.code.pickled import Parcel
+from mrpipe.code.users_code import PACKAGE_FOLDER
+
+
+def python_command(code: str, *more_flags: str) -> list[str]:
+    """Runs `code` with this interpreter, its flags and its `sys.path`, and with this mrpipe."""
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    path = [entry for entry in sys.path if isinstance(entry, str)]
+    home = os.path.dirname(PACKAGE_FOLDER)
+    boot = f"import sys; sys.path[:] = sys.argv[1:]; {code}"
+    return [sys.executable, *flags, *more_flags, "-c", boot, *path, home]
+
+
+class Worker:
+    """The caller's side. The worker never reads from `_lifeline`: it ends when that closes."""
+
+    def __init__(self, environment: dict[str, str] | None = None) -> None:
+        from multiprocess.connection import Pipe
+
+        self.pipe, far = Pipe()
+        watched, self._lifeline = Pipe(duplex=False)
+        handles = [far.fileno(), watched.fileno()]
+        command = python_command(f"from {__name__} import serve; serve(*{handles})")
+        with far, watched:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, env=environment, **_apart(handles)
+            )
+
+    def has_answer(self, seconds: float) -> bool:
+        """The pipe's own `poll` builds a selector each time, which a small job would notice."""
+        if sys.platform == "win32":
+            return bool(self.pipe.poll(seconds))
+        poller = select.poll()
+        poller.register(self.pipe.fileno(), select.POLLIN)
+        return bool(poller.poll(seconds * 1000))
+
+    def kill(self) -> None:
+        """End it, and whatever its tasks started. Safe from any thread."""
+        with suppress(OSError):
+            if sys.platform == "win32":
+                self.process.kill()
+            elif not self._lifeline.closed:  # After that, its number may be another's.
+                os.killpg(self.process.pid, signal.SIGKILL)
+
+    def close(self, patience: float = 0) -> str:
+        """Give it `patience` seconds to end by itself, then kill it. Returns how it ended."""
+        self.pipe.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(patience)
+        self.kill()
+        code = self.process.wait()
+        self._lifeline.close()
+        if code >= 0:
+            return f"exit code {code}"
+        return next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
+
+
+def _apart(handles: list[int]) -> dict[str, Any]:
+    """Pass on only these handles, and keep the terminal's Ctrl-C for the caller alone."""
+    if sys.platform == "win32":
+        for handle in handles:
+            os.set_handle_inheritable(handle, True)
+        return {
+            "startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
+            "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP,
+        }
+    return {"pass_fds": handles, "start_new_session": True}
+
+
+def serve(pipe_handle: int, lifeline_handle: int) -> None:
+    """The worker's side: run tasks until the pipe closes."""
+    from multiprocess import connection
+
+    import mrpipe.engine.scheduling.phases  # noqa: F401  (Before the first task's clock starts.)
+
+    kind = getattr(connection, "PipeConnection", connection.Connection)
+    pipe = kind(pipe_handle)
+    _end_with_caller(kind(lifeline_handle, writable=False))
+    parcels: dict[str, Parcel] = {}
+    with suppress(EOFError, OSError):
+        pipe.send_bytes(b"")
+        while True:
+            pipe.send_bytes(_answer(parcels, *pickle.loads(pipe.recv_bytes())))
+
+
+def _answer(
+    parcels: dict[str, Parcel], task: Any, token: str, stale: set[str], around: Any
+) -> bytes:
+    for each in stale:
+        del parcels[each]
+    if around is not None:
+        around.adopt()
+    task.shared = parcels.setdefault(token, task.shared)
+    try:
+        return pickle.dumps(task(), protocol=5)
+    except KeyboardInterrupt as interrupt:  # Raised by user code: no signal comes this way.
+        return pickle.dumps(interrupt)
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(AttributeError, OSError, ValueError):
+                stream.flush()
+
+
+def _end_with_caller(lifeline: Any) -> None:
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel then sends SIGIO, which ends even a C call that holds the GIL.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        if sys.platform != "win32":
+            os.killpg(0, signal.SIGKILL)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,178 @@
+"""Threads that take tasks from one queue, for `Threaded` and `Processes`.
+
+They are daemons, unlike those of `concurrent.futures`, so that neither Ctrl-C nor the end of a
+script waits for a task that nobody wants.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, cast
+
+from mrpipe.engine.executor import Executor
+from mrpipe.engine.tasks.task import Report
+from mrpipe.errors import WorkerError
+
+_starting = threading.RLock()
+
+SHUT_DOWN = "The executor was shut down while a job was running on it."
+
+
+class Ticket(Future[Report]):
+    """A future whose lock the calling thread never takes.
+
+    Ctrl-C can strike inside `Future`'s methods and leave that lock held, and the thread that comes
+    to set the result would then wait for ever.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bell: SimpleQueue[None] | None = None
+        self._outcome: Report | BaseException | None = None
+        self._unclaimed = [True]
+
+    def claim(self) -> bool:
+        """True for just one of the thread that would run the task and one that would cancel it."""
+        try:
+            return self._unclaimed.pop()
+        except IndexError:
+            return False
+
+    def cancel(self) -> bool:
+        if claimed := self.claim():
+            self._outcome = CancelledError()
+        return claimed
+
+    def finish(self, outcome: Report | BaseException) -> None:
+        self._outcome = outcome
+        if (bell := self.bell) is not None:
+            bell.put(None)
+        if isinstance(outcome, Report):
+            self.set_result(outcome)
+        else:
+            self.set_exception(outcome)
+
+    def done(self) -> bool:
+        return self._outcome is not None
+
+    def result(self, timeout: float | None = None) -> Report:
+        if isinstance(self._outcome, BaseException):
+            raise self._outcome
+        return self._outcome or super().result(timeout)
+
+
+def some_done(futures: Collection[Future[Report]], seconds: float) -> list[Future[Report]]:
+    """Those of the tickets that are done, as soon as any is, or after `seconds`."""
+    bell: SimpleQueue[None] = SimpleQueue()
+    for future in futures:
+        cast(Ticket, future).bell = bell
+    if not any(future.done() for future in futures):
+        with suppress(Empty):
+            bell.get(timeout=seconds)
+    return [future for future in futures if future.done()]
+
+
+class Hand(ABC):
+    """What one thread does with a task. `future` is that of the task that it has now."""
+
+    future: Future[Report] | None = None
+
+    @abstractmethod
+    def run(self, item: Any) -> Report: ...
+
+    def prepare(self) -> None:  # noqa: B027
+        """On its own thread, before the first task."""
+
+    def interrupt(self) -> bool:
+        """From another thread: end the current task, and say whether that is possible."""
+        return False
+
+    def leave(self) -> None:  # noqa: B027
+        """On its own thread, after the last task."""
+
+
+class Crew:
+    def __init__(self, hands: Sequence[Hand]) -> None:
+        self.hands = hands
+        self.pid = os.getpid()
+        self.closed = False
+        self._queue: SimpleQueue[tuple[Ticket, Any] | None] = SimpleQueue()
+        self._threads = [
+            threading.Thread(target=self._serve, args=(hand,), name="mrpipe-worker", daemon=True)
+            for hand in hands
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, item: Any) -> Future[Report]:
+        self._queue.put((ticket := Ticket(), item))
+        return ticket
+
+    def close(self) -> None:
+        if self.pid != os.getpid():  # A forked child has none of the threads.
+            return
+        self.closed = True
+        for _ in self._threads:
+            self._queue.put(None)
+        ending = [
+            t for hand, t in zip(self.hands, self._threads) if hand.interrupt() or not hand.future
+        ]
+        if threading.current_thread() not in self._threads:
+            for thread in ending:
+                thread.join()
+
+    def _serve(self, hand: Hand) -> None:
+        try:
+            hand.prepare()
+            while self._serve_one(hand):
+                pass
+        finally:
+            hand.leave()
+
+    def _serve_one(self, hand: Hand) -> bool:
+        if (entry := self._queue.get()) is None:
+            return False
+        ticket, item = entry
+        if ticket.claim():
+            hand.future = ticket
+            outcome: Report | BaseException
+            try:
+                outcome = WorkerError(SHUT_DOWN) if self.closed else hand.run(item)
+            except BaseException as error:
+                outcome = error
+            hand.future = None
+            ticket.finish(outcome)
+        return True
+
+
+class Crewed(Executor):
+    """An executor whose crew starts on first use, and ends at the latest when it is dropped."""
+
+    _crew: Crew | None = None
+
+    @abstractmethod
+    def _hand(self) -> Hand: ...
+
+    def _enqueue(self, item: Any) -> Future[Report]:
+        with _starting:
+            if self._crew is None or self._crew.pid != os.getpid():
+                self._crew = Crew([self._hand() for _ in range(self.workers)])
+                self._finalizer = weakref.finalize(self, self._crew.close)
+            return self._crew.submit(item)
+
+    def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
+        return some_done(futures, 0.2)
+
+    def shutdown(self) -> None:
+        with _starting:
+            crew, self._crew = self._crew, None
+            finalizer = self._finalizer if crew else None
+        if finalizer is not None:
+            finalizer()

@@ -1,0 +1,30 @@
+"""Stock folds. No split of the values can change their result.
+
+>>> from mrpipe import folds
+>>> folds.sum("any key", [1e16, 1.0, -1e16])
+1.0
+>>> folds.together(n=folds.count, longest=folds.max.of(len))("any key", ["to", "be", "not"])
+{'n': 3, 'longest': 3}
+"""
+
+from mrpipe.folds.stock import (
+    collect,
+    count,
+    distinct,
+    first,
+    frequencies,
+    last,
+    max,
+    mean,
+    min,
+    reduce,
+    sum,
+    together,
+    top,
+    variance,
+)
+
+__all__ = [
+    "collect", "count", "distinct", "first", "frequencies", "last", "max", "mean", "min", "reduce",
+    "sum", "together", "top", "variance",
+]  # fmt: skip

@@ -1,0 +1,1 @@
+"""`read_csv`: headers, quoting and typed cells."""

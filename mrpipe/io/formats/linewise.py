@@ -1,0 +1,140 @@
+"""What the text formats share: keys that are byte offsets, and batches on a grid of bytes."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, compress, pairwise, repeat
+from typing import Any, TypeAlias, TypeVar
+
+from mrpipe.errors import ParseError, ReadError
+from mrpipe.io.files.file import File
+from mrpipe.io.files.lines import LineCounter, is_splittable
+from mrpipe.io.files.spans import FileSource, Span
+from mrpipe.io.source import Reject, Source, even_edges
+
+V = TypeVar("V")
+
+# The offsets and the values of consecutive records.
+Chunk: TypeAlias = tuple[Sequence[int], Sequence[Any]]
+# Told a record's offset, and why it cannot be parsed.
+Complain: TypeAlias = Callable[[int, str], None]
+
+# Parsed rows take many times the memory of their text.
+_LARGEST_BATCH = 2**20
+
+
+@dataclass(frozen=True, repr=False)
+class LineSource(FileSource[tuple[str, int], V]):
+    """A source whose records start where lines do."""
+
+    encoding: str
+
+    @abstractmethod
+    def chunks(self, span: Span, complain: Complain) -> Iterable[Chunk]:
+        """The span's records. It yields all those before a bad one before it complains."""
+
+    def batches(self, as_: str = "arrow") -> Source[tuple[str, int], Any]:
+        """Blocks of rows as Arrow tables, or as `"pandas"` frames."""
+        return self._batched(as_)
+
+    def batch(self, values: list[Any]) -> Any:
+        """The value of a batch of these records."""
+        return values
+
+    def align(self, file: File, edges: Sequence[int]) -> Sequence[int]:
+        """Move each edge, if need be, so that the next line to start is a record's first."""
+        return edges
+
+    def cut(self, file: File, size: int, grain: int) -> Iterable[Span]:
+        if not is_splittable(self.encoding):
+            return [Span(file, file.size)]
+        if self.as_:
+            grain = min(grain, _LARGEST_BATCH)
+            edges = [*range(0, file.size, max(size // grain, 1) * grain), file.size]
+        else:
+            edges = even_edges(file.size, -(-file.size // size))
+        return [Span(file, b - a, a, b) for a, b in pairwise(self.align(file, edges)) if a < b]
+
+    def read(self, span: Span, grain: int, reject: Reject) -> Iterable[tuple[Any, Any]]:
+        file = span.file
+        counter = LineCounter(file, self.encoding)
+
+        def complain(offset: int, cause: str) -> None:
+            message = f"{file}, line {counter.line_at(offset)}, {cause}"
+            reject((file.name, offset), ParseError(message))
+
+        chunks = self.chunks(span, complain)
+        if self.as_:
+            return self._batches(file, _regroup(chunks, min(grain, _LARGEST_BATCH)))
+        return chain.from_iterable(
+            zip(zip(repeat(file.name), offsets), values) for offsets, values in chunks
+        )
+
+    def _batches(
+        self, file: File, groups: Iterable[tuple[int, list[Any]]]
+    ) -> Iterator[tuple[Any, Any]]:
+        for offset, values in groups:
+            key = file.name, offset
+            try:
+                batch = self.batch(values)
+            except ValueError as error:
+                raise ReadError(
+                    f"{self.locate(file, key)}: the rows from here on do not fit one table: "
+                    f"{error}. Read them without .batches()."
+                ) from error
+            yield key, batch
+
+    def locate(self, file: File, key: Any) -> str:
+        # The failure that is being reported matters more than its line.
+        with suppress(OSError, ReadError):
+            return f"{file}, line {LineCounter(file, self.encoding).line_at(key[1])}"
+        return str(file)
+
+
+def keeping(chunk: Chunk, marks: Iterable[object]) -> Chunk:
+    """The records whose marks are true."""
+    kept = list(marks)
+    offsets, values = chunk
+    return chunk if all(kept) else (list(compress(offsets, kept)), list(compress(values, kept)))
+
+
+def parsed(
+    chunk: Chunk, parse: Callable[[Sequence[Any]], list[Any]], complain: Complain
+) -> Iterator[Chunk]:
+    """Parse a chunk at one go. If that raises `ValueError`, parse its records one by one."""
+    offsets, raw = chunk
+    try:
+        values = parse(raw)
+    except ValueError as error:
+        cause = str(error)
+    else:
+        yield offsets, values
+        return
+    if len(raw) == 1:
+        complain(offsets[0], cause)
+    else:
+        for offset, record in zip(offsets, raw):
+            yield from parsed(([offset], [record]), parse, complain)
+
+
+def _regroup(chunks: Iterable[Chunk], grain: int) -> Iterator[tuple[int, list[Any]]]:
+    """The records that start in each stretch of `grain` bytes, and the first one's offset."""
+    first = 0
+    held: list[Any] = []
+    for offsets, values in chunks:
+        index = 0
+        while index < len(offsets):
+            if not held:
+                first = offsets[index]
+            end = bisect_left(offsets, (first // grain + 1) * grain, index)
+            held += values[index:end]
+            index = end
+            if end < len(offsets):
+                yield first, held
+                held = []
+    if held:
+        yield first, held

@@ -1,0 +1,1 @@
+"""Writing a result to files, all or nothing."""

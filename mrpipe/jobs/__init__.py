@@ -1,0 +1,1 @@
+"""`Job`, the combinators that make jobs, and `explain`."""

@@ -1,0 +1,193 @@
+"""The functions that make jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from mrpipe.code.bound import Bound
+from mrpipe.engine.executor import Executor
+from mrpipe.errors import UsageError
+from mrpipe.folds.fold import Fold
+from mrpipe.jobs.job import (
+    AnyJob,
+    Cogroup,
+    Fanout,
+    Iterate,
+    Job,
+    KeepsKeys,
+    Pipeline,
+    Records,
+    StageJob,
+    Step,
+    check_step,
+)
+from mrpipe.plan.stages import Map, Pair, Stage, pairs_of
+from mrpipe.plan.validation import check_function, check_reducer
+from mrpipe.text import name_of, show
+
+if TYPE_CHECKING:  # With defaults, a type that nothing decides is Any, and not an error.
+    import typing_extensions
+
+    K = typing_extensions.TypeVar("K", default=Any)
+    V = typing_extensions.TypeVar("V", default=Any)
+    K2 = typing_extensions.TypeVar("K2", default=Any)
+    V2 = typing_extensions.TypeVar("V2", default=Any)
+    R = typing_extensions.TypeVar("R", default=Any)
+else:
+    K, V, K2, V2, R = map(TypeVar, ["K", "V", "K2", "V2", "R"])
+
+Emitted = Mapping[K, V] | Iterable[tuple[K, V]] | None
+
+
+def mapreducer(
+    map: Callable[[K, V], Emitted[K2, V2]],
+    reduce: Callable[[K2, list[V2]], R],
+    combine: Callable[[K2, list[V2]], V2] | None = None,
+    *,
+    name: str | None = None,
+) -> Job[K, V, K2, R]:
+    """The job that maps each record to pairs, groups them by key, and reduces each group.
+
+    >>> words = lambda _, line: [(word, 1) for word in line.split()]
+    >>> count = mapreducer(words, lambda _, ones: sum(ones))
+    >>> count({1: "to be or", 2: "not to be"})
+    {'to': 2, 'be': 2, 'or': 1, 'not': 1}
+    """
+    check_function(map, "mapper", "key", "value")
+    if not isinstance(reduce, Fold):
+        check_reducer(reduce, "reducer")
+    elif combine is not None:
+        raise UsageError(f"{reduce} is a Fold, which combines by itself. Leave out combine=.")
+    names = [name_of(map), name_of(reduce)]
+    title = " -> ".join(names) if name is None else name
+    if combine is not None:
+        check_reducer(combine, "combiner")
+        names.append(name_of(combine))
+    if name is not None:
+        names.append(f"name={name!r}")
+    return StageJob(Stage(str(title), map, reduce, combine), f"mapreducer({', '.join(names)})")
+
+
+def mapreduce(
+    map: Callable[[K, V], Emitted[K2, V2]],
+    reduce: Callable[[K2, list[V2]], R],
+    data: Records[K, V],
+    *,
+    executor: Executor | None = None,
+) -> dict[K2, R]:
+    """Build a mapreducer and call it at once.
+
+    >>> mapreduce(lambda name, age: [(age, name)], lambda _, names: names, {"Ann": 7, "Bo": 7})
+    {7: ['Ann', 'Bo']}
+    """
+    return mapreducer(map, reduce)(data, executor=executor)
+
+
+def mapper(map: Callable[[K, V], Emitted[K2, V2]]) -> Job[K, V, K2, V2]:
+    """A stage without reduce: rename, expand or drop records.
+
+    >>> mapper(lambda key, value: [(value, key)])({"a": 1, "b": 2})
+    {1: 'a', 2: 'b'}
+    """
+    check_function(map, "mapper", "key", "value")
+    return _map_only(f"mapper({name_of(map)})", map)
+
+
+def map_values(f: Callable[[V], R]) -> KeepsKeys[V, R]:
+    """Replace each value with `f(value)`, on the workers.
+
+    >>> map_values(len)({"a": "xyz"})
+    {'a': 3}
+    """
+    check_function(f, "argument of map_values", "value")
+    return cast("KeepsKeys[V, R]", _map_only(f"map_values({name_of(f)})", Bound(_with_value, f)))
+
+
+def filter_items(keep: Callable[[K, V], object]) -> Job[K, V, K, V]:
+    """Keep the records for which `keep(key, value)` is true, on the workers.
+
+    >>> filter_items(lambda _, n: n > 1)({"a": 1, "b": 2})
+    {'b': 2}
+    """
+    check_function(keep, "argument of filter_items", "key", "value")
+    return _map_only(f"filter_items({name_of(keep)})", Bound(_if_kept, keep))
+
+
+def pipeline(*steps: Step) -> AnyJob:
+    """Steps from left to right, as `a | b` is. A step that is not a job runs in the caller.
+
+    >>> pipeline(map_values(abs), lambda d: {"total": sum(d.values())})({"a": -1, "b": 2})
+    {'total': 3}
+    """
+    return Pipeline.of(*steps)
+
+
+def fanout(**jobs: Step) -> Job[Any, Any, str, dict[Any, Any]]:
+    """One input, several jobs.
+
+    >>> fanout(size=map_values(abs), text=map_values(str))({"a": -1})
+    {'size': {'a': 1}, 'text': {'a': '-1'}}
+    """
+    for step in jobs.values():
+        check_step(step)
+    return Fanout(tuple(jobs.items()))
+
+
+def cogroup(**maps: Map) -> Job[str, Any, Any, dict[str, list[Any]]]:
+    """Map several inputs, each by its own function, and group them side by side.
+
+    >>> same = lambda key, value: [(key, value)]
+    >>> cogroup(age=same, pet=same)({"age": {"Ann": 7, "Bo": 9}, "pet": {"Bo": "cat"}})
+    {'Ann': {'age': [7], 'pet': []}, 'Bo': {'age': [9], 'pet': ['cat']}}
+    """
+    if not maps:
+        raise UsageError("cogroup takes a mapper for each input, as in cogroup(left=f, right=g).")
+    for map in maps.values():
+        check_function(map, "mapper", "key", "value")
+    text = f"cogroup({', '.join(f'{side}={name_of(map)}' for side, map in maps.items())})"
+    gather = Bound(_by_side, tuple(maps))
+    sides = ((side, Stage(text, Bound(_tagged, side, map), gather)) for side, map in maps.items())
+    return Cogroup(tuple(sides), text)
+
+
+def iterate(
+    step: Callable[[dict[K, V]], Any],
+    times: int,
+    until: Callable[[dict[K, V], dict[K, V]], object] | None = None,
+) -> Job[K, V, K, V]:
+    """Repeat `step` so many `times`, or until `until(before, after)` holds.
+
+    >>> halve = map_values(lambda n: n // 2)
+    >>> iterate(halve, 2)({"a": 20}), iterate(halve, 99, until=dict.__eq__)({"a": 20})
+    ({'a': 5}, {'a': 0})
+    """
+    check_step(step)
+    if not hasattr(times, "__index__") or times < 0:
+        raise UsageError(f"iterate(step, times) takes a count of 0 or more, not {show(times)}.")
+    if until is not None:
+        check_function(until, "until test", "before", "after")
+    return Iterate(step, int(times), until)
+
+
+def _map_only(text: str, map: Map) -> AnyJob:
+    return StageJob(Stage(text, map), text)
+
+
+def _with_value(f: Callable[[Any], Any], key: Any, value: Any) -> list[Pair]:
+    return [(key, f(value))]
+
+
+def _if_kept(keep: Callable[[Any, Any], object], key: Any, value: Any) -> list[Pair]:
+    return [(key, value)] if keep(key, value) else []
+
+
+def _tagged(side: str, map: Map, key: Any, value: Any) -> Iterator[Pair]:
+    return ((k, (side, v)) for k, v in pairs_of(map(key, value)))
+
+
+def _by_side(sides: tuple[str, ...], key: Any, tagged: list[Pair]) -> dict[str, list[Any]]:
+    groups: dict[str, list[Any]] = {side: [] for side in sides}
+    for side, value in tagged:
+        groups[side].append(value)
+    return groups

@@ -1,0 +1,1 @@
+"""What a job will do, as plain values that run nothing."""

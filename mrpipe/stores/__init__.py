@@ -1,0 +1,1 @@
+"""Where blocks wait between tasks."""

@@ -1,0 +1,201 @@
+"""A stage's functions, wrapped so that one call of them cannot break a rule unnoticed."""
+
+from __future__ import annotations
+
+import inspect
+import io
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from functools import partial
+from types import GeneratorType
+from typing import Any, NamedTuple
+
+from mrpipe.code.introspection import is_frozen, lazy_within
+from mrpipe.code.pickled import PER_WORKER
+from mrpipe.code.snapshots import Snapshot
+from mrpipe.errors import RuleError
+from mrpipe.folds.fold import Fold
+from mrpipe.plan.keys import check_key
+from mrpipe.plan.stages import Map, Pair, Stage, pairs_of
+from mrpipe.text import printable, show, users_function, where_is
+
+
+class UserFunction(NamedTuple):
+    """A function and its role, which prints as in `mapper words (count.py, line 3)`."""
+
+    role: str
+    function: Any
+
+    def __str__(self) -> str:
+        function = inspect.unwrap(users_function(self.function))
+        if inspect.isfunction(call := type(function).__call__):
+            return printable(f"{self.role} {type(function).__name__}.{where_is(call)}")
+        return printable(f"{self.role} {where_is(function)}")
+
+
+class _Emitted(NamedTuple):
+    """A value as it was when a function handed it on."""
+
+    snapshot: Snapshot
+    by: UserFunction
+
+    def verify(self) -> None:
+        if self.snapshot.changed():
+            raise RuleError(
+                f"A value changed after the {self.by} emitted it: {show(self.snapshot.before())} "
+                f"became {show(self.snapshot.value)}. Another process would get it as it was, and "
+                "this one as it is. Build a new value each time, or emit a copy.",
+                rule="changed-after-emit",
+            )
+
+
+class Audit:
+    """Checks each call's input when it returns, and all that was handed on when asked."""
+
+    def __init__(self, stage: Stage) -> None:
+        reduce, combine = stage.reduce, stage.combine
+        if isinstance(reduce, Fold):
+            reduce = Fold(
+                partial(self._fold, UserFunction("fold's summarize", reduce.summarize), False),
+                partial(self._fold, UserFunction("fold's merge", reduce.merge), True),
+                partial(self._finish, UserFunction("fold's finish", reduce.finish)),
+            )
+        elif reduce is not None:
+            reduce = partial(self._reduce, UserFunction("reducer", reduce))
+        if combine is not None:
+            combine = partial(self._reduce, UserFunction("combiner", combine))
+        map = partial(self._map, UserFunction("mapper", stage.map), _losing_nothing(stage.map))
+        self.stage = Stage(stage.name, map, reduce, combine)
+        self._recent: list[_Emitted] = []
+        self._older: list[_Emitted] = []
+        self._states: dict[int, _Emitted] = {}  # Watched only until the fold takes them back.
+
+    def verify(self, at_end: bool) -> None:
+        """Raise if a value changed after it was handed on: a recent one, or at the end, any."""
+        due, self._recent = self._recent, []
+        self._older += due
+        if at_end:
+            due, self._older, self._states = [*self._older, *self._states.values()], [], {}
+        for emitted in due:
+            emitted.verify()
+
+    def _map(self, by: UserFunction, map: Map, key: Any, value: Any) -> Iterator[Pair]:
+        given = _snapshot((key, value), by, "was given")
+        return self._pairs(pairs_of(map(key, value)), given, by)
+
+    def _pairs(
+        self, pairs: Iterator[Pair], given: Snapshot | None, by: UserFunction
+    ) -> Iterator[Pair]:
+        for pair in pairs:
+            check_key(pair[0])
+            self._hand_on(pair, by)
+            yield pair
+        check_unchanged(given, by)
+
+    def _reduce(self, by: UserFunction, key: Any, values: list[Any]) -> Any:
+        result = _call_audited(by, values, key, values)
+        if type(result) is not GeneratorType:  # A slip, which the engine reports.
+            self._hand_on(result, by)
+        return result
+
+    def _fold(self, by: UserFunction, merges: bool, values: list[Any]) -> Any:
+        self._take_back(values if merges else ())
+        state = _call_audited(by, values, values)
+        self._take_back([state])  # It may be one object, filled anew for each key.
+        if (snapshot := _snapshot(state, by, "gave")) is not None:
+            self._states[id(state)] = _Emitted(snapshot, by)
+        return state
+
+    def _finish(self, by: UserFunction, state: Any) -> Any:
+        """Nothing reads a state after this, so `finish` may use it up."""
+        self._take_back([state])
+        result = _call_audited(by, state if type(state) is list else [], state)
+        self._hand_on(result, by)
+        return result
+
+    def _take_back(self, states: Iterable[Any]) -> None:
+        for state in states:
+            if (emitted := self._states.pop(id(state), None)) is not None:
+                emitted.verify()
+
+    def _hand_on(self, value: object, by: UserFunction) -> None:
+        if is_frozen(value):
+            return
+        if (lazy := lazy_within(value)) is not None:
+            raise lazy_result(lazy, by)
+        if (snapshot := _snapshot(value, by, "gave")) is not None:
+            self._recent.append(_Emitted(snapshot, by))
+
+
+def check_unchanged(given: Snapshot | None, by: UserFunction) -> None:
+    if given is not None and given.changed():
+        raise RuleError(
+            f"The {by} changed its input: {show(given.before())} became {show(given.value)}. In "
+            "one process, whoever else holds that value would see it. Change a copy, or build a "
+            "new value.",
+            rule="changed-input",
+        )
+
+
+def lazy_result(lazy: object, by: UserFunction | str) -> RuleError:
+    if isinstance(lazy, io.IOBase):
+        return RuleError(
+            f"The {by} gave the file {show(getattr(lazy, 'name', lazy))} as a file object, which "
+            "cannot be sent to another process. Pass on its path, or what it holds.",
+            rule="unpicklable",
+        )
+    problem = "can be read only once" if isinstance(lazy, Iterator) else "is a view of live data"
+    return RuleError(
+        f"The {by} gave a {type(lazy).__name__} object, which {problem} and is not plain data to "
+        "send to another process. Wrap it in list(...).",
+        rule="shape" if isinstance(lazy, Iterator) else "unpicklable",
+    )
+
+
+def _call_audited(by: UserFunction, values: list[Any], *arguments: Any) -> Any:
+    """Call the function. The list of `values` is its own, and what is in the list is not."""
+    given = None if all(map(is_frozen, values)) else _snapshot(values[:], by, "was given")
+    keys = [_snapshot(key, by, "was given") for key in arguments[:-1]]
+    result = by.function(*arguments)
+    for each in (given, *keys):
+        check_unchanged(each, by)
+    return result
+
+
+def _snapshot(value: object, by: UserFunction, verb: str) -> Snapshot | None:
+    if is_frozen(value):
+        return None
+    try:
+        snapshot = Snapshot(value)
+        snapshot.before()
+    except Exception as error:
+        raise RuleError(
+            f"The {by} {verb} {show(value)}, which cannot be pickled and read back "
+            f"({printable(str(error))}). Pass plain data, such as a list in place of a generator. "
+            f"If it is a lock, a file or a connection, do not pass it. {PER_WORKER}.",
+            rule="unpicklable",
+        ) from None
+    return snapshot
+
+
+def _losing_nothing(map: Map) -> Map:
+    """The mapper, but failing if it both yields and returns pairs, also inside a cogroup's."""
+    if isinstance(map, partial) and str(getattr(map.func, "__module__", "")).startswith("mrpipe."):
+        inner = [_losing_nothing(each) if callable(each) else each for each in map.args]
+        return partial(map.func, *inner, **map.keywords)
+    return partial(_watching_return, map)
+
+
+def _watching_return(map: Callable[..., Any], *arguments: Any) -> Any:
+    output = map(*arguments)
+    return _to_the_end(output, map) if type(output) is GeneratorType else output
+
+
+def _to_the_end(pairs: Generator[Any, None, Any], map: Callable[..., Any]) -> Iterator[Any]:
+    lost = yield from pairs
+    if isinstance(lost, Iterable) and (not isinstance(lost, Sized) or len(lost)):
+        raise RuleError(
+            f"The {UserFunction('mapper', map)} has a `yield`, and also returns {show(lost)}. "
+            "Python drops what a generator returns. Write `yield from pairs`, then a bare "
+            "`return`.",
+            rule="shape",
+        )

@@ -1,0 +1,96 @@
+"""`Testing`: a cluster's strictness, in the calling thread."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections.abc import Collection
+from concurrent.futures import Future
+from dataclasses import replace
+from random import Random
+from typing import Unpack
+from weakref import WeakKeyDictionary
+
+from mrpipe.code.introspection import find_within
+from mrpipe.code.pickled import PER_WORKER, Parcel
+from mrpipe.engine.executor import Executor, Options
+from mrpipe.engine.failures import caught
+from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.errors import RuleError, SerializationError
+from mrpipe.plan.stages import Stage
+from mrpipe.testing.audit import Audit
+from mrpipe.text import printable, show
+
+
+class Testing(Executor):
+    """Pickles everything, scrambles the order of tasks, and raises `RuleError` on a broken rule.
+
+    >>> from mrpipe import map_values
+    >>> map_values(list.pop)({"a": [1, 2]}, executor=Testing())
+    Traceback (most recent call last):
+    mrpipe.errors.RuleError: The mapper pop changed its input: ('a', [1, 2]) became ('a', [1])...
+    """
+
+    __test__ = False  # For pytest, which collects classes by their names.
+
+    workers = 2
+    task_seconds = None
+
+    def __init__(self, **options: Unpack[Options]) -> None:
+        super().__init__(**options)
+        self._tasks: WeakKeyDictionary[Future[Report], Task] = WeakKeyDictionary()
+        self._audits: WeakKeyDictionary[Parcel, Audit] = WeakKeyDictionary()
+
+    def pack(self, functions: object) -> Parcel:
+        parcel = sendable(functions)
+        if isinstance(copy := parcel.open(), Stage):
+            self._audits[parcel] = Audit(copy)
+        return parcel
+
+    def submit(self, task: Task) -> Future[Report]:
+        future: Future[Report] = Future()
+        self._tasks[future] = task
+        return future
+
+    def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
+        """Run one of the tasks: not the oldest if there is a choice, and the same one each time."""
+        oldest, *others = futures
+        future = Random(self._tasks[others[-1]].label).choice(others) if others else oldest
+        future.set_result(self._run(self._tasks.pop(future), last=not others))
+        return [future]
+
+    def _run(self, task: Task, last: bool) -> Report:
+        audit = self._audits.get(task.shared)
+        report = task() if audit is None else replace(task, shared=Parcel(audit.stage))()
+        if (failure := report.failure) is not None:
+            if isinstance(failure.error, SerializationError):
+                broken = RuleError(str(failure.error), rule="unpicklable")
+                report.failure = replace(failure, error=broken)
+        elif audit is not None:
+            try:
+                audit.verify(at_end=last)
+            except RuleError as error:
+                report.failure = caught(error, task.phase, order=task.floor[1])
+        return report
+
+    def __repr__(self) -> str:
+        return "Testing()"
+
+
+def sendable(functions: object) -> Parcel:
+    """`functions`, packed for a worker and known to unpack."""
+    try:
+        parcel = Parcel.packed(functions)
+        parcel.open()
+    except SerializationError as error:
+        raise RuleError(str(error), rule="unpicklable") from None
+    # cloudpickle sends the text of a file that is open for reading, so each copy reads it anew.
+    for file in find_within(functions, io.TextIOWrapper):
+        if file not in (sys.stdout, sys.stderr):
+            stage = f"The stage {printable(getattr(functions, 'name', ''))}"
+            raise RuleError(
+                f"{stage} holds the open file {show(getattr(file, 'name', file))}, which workers "
+                f"cannot share. Read it beforehand. Or else: {PER_WORKER}.",
+                rule="unpicklable",
+            )
+    return parcel
