@@ -56,7 +56,14 @@ class ReadError(MrpipeError, ValueError):
 
 
 class ParseError(MrpipeError, ValueError):
-    """One record of a file cannot be parsed. `skip=` can leave it out."""
+    """One record of a file cannot be parsed. `skip=` can leave it out.
+
+    `.text` is the record as the file has it, without its line ending.
+    """
+
+    def __init__(self, message: str, text: str | None = None) -> None:
+        super().__init__(message)
+        self.text = text
 
 
 class WriteError(MrpipeError, ValueError):

@@ -20,14 +20,14 @@ PER_WORKER = "Build it where it is used, with per_worker(factory)"
 _PREFIX, _numbers = os.urandom(8).hex(), count()
 
 
-class Parcel:
+class Pickled:
     """A value for a task: as it is, or as bytes that any pickler can carry and `open` loads once.
 
     `token` names a packed parcel, so that a worker that has it need not be sent it again.
     """
 
     classes: Sequence[type] = ()  # Those that were packed by value.
-    _first: Parcel | None = None
+    _first: Pickled | None = None
 
     def __init__(self, value: Any = None, data: bytes | None = None) -> None:
         self._value = value
@@ -35,7 +35,7 @@ class Parcel:
         self.token = "" if data is None else f"{_PREFIX}-{os.getpid()}-{next(_numbers)}"
 
     @classmethod
-    def packed(cls, value: Any) -> Parcel:
+    def packed(cls, value: Any) -> Pickled:
         pickler = Pickler(file := io.BytesIO())
         try:
             pickler.dump(value)
@@ -43,16 +43,16 @@ class Parcel:
             raise SerializationError(
                 f"{_culprit(value)}, which cannot be pickled for a worker ({error}). {PER_WORKER}."
             ) from None
-        parcel = cls(data=file.getvalue())
-        parcel.classes = pickler.copied
-        return parcel
+        pickled = cls(data=file.getvalue())
+        pickled.classes = pickler.copied
+        return pickled
 
     def open(self) -> Any:
         if self._value is None and self.data is not None:
             self._value = unpack(self.data, loads)
         return self._value
 
-    def replace(self, earlier: Parcel) -> None:
+    def replace(self, earlier: Pickled) -> None:
         """If the bytes are the same, take its name. Workers keep that while the first one lives."""
         if self.data == earlier.data:
             self.token, self._first = earlier.token, earlier._first or earlier

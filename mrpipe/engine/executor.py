@@ -10,12 +10,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextvars import ContextVar
 from typing import Any, Self, TypedDict
 
-from mrpipe.code.pickled import Parcel
+from mrpipe.code.pickled import Pickled
 from mrpipe.engine.context import in_task
 from mrpipe.engine.memory import parse_size
 from mrpipe.engine.scheduling.cuts import Cut, growing
-from mrpipe.engine.scheduling.interrupts import sheltered
-from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.engine.scheduling.interrupts import call_off_main_thread
+from mrpipe.engine.tasks.report import Report
+from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import UsageError
 from mrpipe.progress.events import Listener
 from mrpipe.stores.option import as_store
@@ -73,18 +74,18 @@ class Executor(ABC):
 
     def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
         """Some of the futures that are done, or none after a moment, so that progress can move."""
-        return sheltered(_any_done, list(futures))
+        return call_off_main_thread(_any_done, list(futures))
 
     def cancel(self, futures: Collection[Future[Report]]) -> None:
         """Stop these tasks, as far as it can. Their reports are not wanted."""
-        sheltered(_cancel_each, list(futures))
+        call_off_main_thread(_cancel_each, list(futures))
 
     def shutdown(self) -> None:  # noqa: B027
         """Stop what it started. Workers start again on the next use."""
 
-    def pack(self, functions: object) -> Parcel:
+    def pack(self, functions: object) -> Pickled:
         """A stage's functions, as its tasks will carry them."""
-        return Parcel(functions) if self.shares_memory else Parcel.packed(functions)
+        return Pickled(functions) if self.shares_memory else Pickled.packed(functions)
 
     def cut(self, total: int | None) -> Cut:
         """How to cut `total` records into splits. Only tools that study splits change this."""

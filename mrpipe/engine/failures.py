@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
-from mrpipe.code.pickled import Parcel
+from mrpipe.code.pickled import Pickled
 from mrpipe.code.pickling import dumps, loads
 from mrpipe.code.users_code import PACKAGE_FOLDER
 from mrpipe.errors import TaskError
@@ -30,7 +30,7 @@ class Failure:
     phase: str
     key: tuple[Any, ...] = ()
     order: int = 0
-    split: Parcel | None = None  # The part of a file that the record is in.
+    split: Pickled | None = None  # The part of a file that the record is in.
     worker_traceback: str = ""
 
     @property
@@ -70,7 +70,7 @@ class Failed(BaseException):
 
 
 def caught(
-    error: BaseException, phase: str, *key: Any, order: int = 0, split: Parcel | None = None
+    error: BaseException, phase: str, *key: Any, order: int = 0, split: Pickled | None = None
 ) -> Failure:
     """The failure for an exception out of user code. An interrupt passes through."""
     if isinstance(error, KeyboardInterrupt | Failed):

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.memory import batches
-from mrpipe.engine.scheduling.cuts import Cut, Pace, whole_splits
-from mrpipe.engine.shuffle.blocks import BLOCK_ROWS, Block, Ledger, row_count
-from mrpipe.engine.shuffle.output import Ordered, Span
+from mrpipe.engine.scheduling.cuts import Cut, TaskSizer, whole_splits
+from mrpipe.engine.shuffle.blocks import BLOCK_ROWS, Block, BlockTracker, row_count
+from mrpipe.engine.shuffle.output import BlockRange, StageOutput
 from mrpipe.engine.shuffle.rows import Rows
-from mrpipe.engine.tasks.mapping import Piece
+from mrpipe.engine.tasks.mapping import MapInput
 from mrpipe.errors import DuplicateKeyError
 from mrpipe.io.sink import Batch
 from mrpipe.io.source import CountedSource, Reject, Source, Split
@@ -62,7 +62,7 @@ def records_of(data: Data) -> Iterable[Pair]:
 
 def to_dict(data: Data) -> dict[Any, Any]:
     """A new dict of the records. Nothing is overwritten."""
-    if isinstance(data, Ordered):
+    if isinstance(data, StageOutput):
         with CollectorPaused():
             return _joined(data.columns())
     if isinstance(data, Mapping):
@@ -85,25 +85,25 @@ def _joined(columns: Iterable[Batch]) -> dict[Any, Any]:
     return result
 
 
-def keep(data: Data, ledger: Ledger) -> Ordered:
+def keep(data: Data, tracker: BlockTracker) -> StageOutput:
     """The records, read in the caller and put in blocks."""
     buckets = []
-    for keys, values in _columns(records_of(data), _batch_limit(ledger)):
-        block = ledger.depot.put(Rows(range(len(keys)), keys, values), ledger.free)
-        ledger.enter([block])
+    for keys, values in _columns(records_of(data), _batch_limit(tracker)):
+        block = tracker.block_io.put(Rows(range(len(keys)), keys, values), tracker.free)
+        tracker.enter([block])
         buckets.append([block])
-    return Ordered(buckets, ledger)
+    return StageOutput(buckets, tracker)
 
 
-class Feed:
+class StageInput:
     """Cuts one input into pieces. `total` is its size, in bytes for files and else in records."""
 
-    def __init__(self, data: Data, ledger: Ledger) -> None:
-        if isinstance(data, Ordered) and data.ledger is not ledger:
+    def __init__(self, data: Data, tracker: BlockTracker) -> None:
+        if isinstance(data, StageOutput) and data.tracker is not tracker:
             data = Stream(data, data.count())  # From another executor, so through the caller.
-        self.data, self.ledger = data, ledger
+        self.data, self.tracker = data, tracker
         self.splits: Sequence[Split] | None = None
-        self.shelved: list[Block] = []  # Those of the latest piece.
+        self.in_store: list[Block] = []  # Those of the latest piece.
         if isinstance(data, (dict, Mapping)):
             self.total: int | None = len(data)
         elif isinstance(data, Stream):
@@ -114,66 +114,68 @@ class Feed:
             self.splits = data.splits()
             self.total = sum(split.size for split in self.splits)
 
-    def whole(self, cut: Cut | None) -> Iterator[tuple[Piece, int]]:
+    def whole(self, cut: Cut | None) -> Iterator[tuple[MapInput, int]]:
         """All of it as one piece, with its size, for a task in the calling thread."""
         data, total = self.data, self.total or 0
         if self.splits is not None:
-            yield Piece(self.splits), total
+            yield MapInput(self.splits), total
         elif isinstance(data, CountedSource):
-            yield Piece([data.between(0, total)], 0, cut), total
+            yield MapInput([data.between(0, total)], 0, cut), total
         else:
-            yield Piece([_InPlace(data)], 0, cut), total
+            yield MapInput([_InPlace(data)], 0, cut), total
 
-    def pieces(self, cut: Cut | None, pace: Pace) -> Iterator[tuple[Piece, int]]:
+    def pieces(self, cut: Cut | None, sizer: TaskSizer) -> Iterator[tuple[MapInput, int]]:
         """Pieces with their sizes. Each is cut when it is asked for."""
         if self.splits is not None:
-            return self._of_files(self.splits, pace)
+            return self._of_files(self.splits, sizer)
         if isinstance(self.data, CountedSource):
-            return self._of_positions(self.data, cut, pace)
-        return self._from_caller(cut, pace)
+            return self._of_positions(self.data, cut, sizer)
+        return self._from_caller(cut, sizer)
 
-    def _of_files(self, splits: Sequence[Split], pace: Pace) -> Iterator[tuple[Piece, int]]:
+    def _of_files(
+        self, splits: Sequence[Split], sizer: TaskSizer
+    ) -> Iterator[tuple[MapInput, int]]:
         position = start = 0
         while start < len(splits):
-            most = pace.size(position, self.total, of_files=True)
+            most = sizer.size(position, self.total, of_files=True)
             size, stop = splits[start].size, start + 1
             while stop < len(splits) and size + splits[stop].size <= most:
                 size, stop = size + splits[stop].size, stop + 1
-            yield Piece(splits[start:stop]), size
+            yield MapInput(splits[start:stop]), size
             position, start = position + size, stop
 
     def _of_positions(
-        self, source: CountedSource[Any, Any], cut: Cut | None, pace: Pace
-    ) -> Iterator[tuple[Piece, int]]:
+        self, source: CountedSource[Any, Any], cut: Cut | None, sizer: TaskSizer
+    ) -> Iterator[tuple[MapInput, int]]:
         start, total = 0, self.total or 0
         while start < total:
-            size = pace.size(start, total)
-            if isinstance(source, Ordered):
-                size = source.snap(start, size, pace.largest(total))
+            size = sizer.size(start, total)
+            if isinstance(source, StageOutput):
+                size = source.snap(start, size, sizer.largest(total))
             stop = min(whole_splits(start, size, cut), total)
-            yield Piece([source.between(start, stop)], start, cut), stop - start
+            yield MapInput([source.between(start, stop)], start, cut), stop - start
             start = stop
 
-    def _from_caller(self, cut: Cut | None, pace: Pace) -> Iterator[tuple[Piece, int]]:
-        depot, limit, start = self.ledger.depot, _batch_limit(self.ledger), 0
+    def _from_caller(self, cut: Cut | None, sizer: TaskSizer) -> Iterator[tuple[MapInput, int]]:
+        block_io, limit, start = self.tracker.block_io, _batch_limit(self.tracker), 0
         reader = _Reader(self.data)
         while True:
-            count = whole_splits(start, pace.size(start, self.total), cut) - start
+            count = whole_splits(start, sizer.size(start, self.total), cut) - start
             blocks: list[Block] = []
             # A task may end anywhere unless it combines. Then all but its first block may spill.
             for keys, values in islice(reader.take(count, limit), None if cut else 1):
-                room = 0 if blocks and depot.limit else float("inf")
+                room = 0 if blocks and block_io.limit else float("inf")
                 rows = Rows(range(len(keys)), keys, values)
                 for at in range(0, len(keys), BLOCK_ROWS):
-                    blocks.append(depot.put(rows.slice(at, at + BLOCK_ROWS), room))
-                    if blocks[-1].shelved:
-                        self.shelved.append(blocks[-1])
-                        self.ledger.enter(blocks[-1:])
+                    blocks.append(block_io.put(rows.slice(at, at + BLOCK_ROWS), room))
+                    if blocks[-1].in_store:
+                        self.in_store.append(blocks[-1])
+                        self.tracker.enter(blocks[-1:])
             if not blocks:
                 break
             stop = start + row_count(blocks)
-            span = Span([[block] for block in blocks], depot, start, start, stop)
-            yield Piece([span], start, cut), stop - start
+            span = BlockRange([[block] for block in blocks], block_io, start, start, stop)
+            yield MapInput([span], start, cut), stop - start
             start = stop
         if reader.error is not None:
             raise reader.error
@@ -217,8 +219,8 @@ def _with_valid_keys(records: Iterable[Pair]) -> Iterator[Pair]:
         yield record
 
 
-def _batch_limit(ledger: Ledger) -> int:
-    return min(ledger.depot.limit or _LARGEST_BATCH, _LARGEST_BATCH)
+def _batch_limit(tracker: BlockTracker) -> int:
+    return min(tracker.block_io.limit or _LARGEST_BATCH, _LARGEST_BATCH)
 
 
 def _columns(records: Iterable[Pair], limit: int | None) -> Iterator[Batch]:

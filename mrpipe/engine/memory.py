@@ -63,7 +63,7 @@ def weigh(value: object) -> int:
         return sys.getsizeof(value)
 
 
-class Meter:
+class SizeEstimator:
     """Estimates what a task has gathered, from one sample in each `stride` of items."""
 
     def __init__(self, limit: int | None) -> None:
@@ -90,11 +90,11 @@ class Meter:
 
 def batches(items: Iterable[T], limit: int | None) -> Iterator[list[T]]:
     """Non-empty lists of consecutive items, each of about `limit` bytes at most."""
-    items, meter = iter(items), Meter(limit)
+    items, estimator = iter(items), SizeEstimator(limit)
     batch: list[T] = []
-    while chunk := list(islice(items, meter.stride)):
+    while chunk := list(islice(items, estimator.stride)):
         batch += chunk
-        if meter.add(len(chunk), chunk[-1], len(chunk) * VALUE_BYTES):
+        if estimator.add(len(chunk), chunk[-1], len(chunk) * VALUE_BYTES):
             yield batch
             batch = []
     if batch:

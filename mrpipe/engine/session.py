@@ -12,10 +12,10 @@ from mrpipe.engine import context
 from mrpipe.engine.collector import FewFullCollections
 from mrpipe.engine.executor import Executor, Inline
 from mrpipe.engine.failures import Failed, add_note, caught, raisable, without_engine
-from mrpipe.engine.inputs import Data, Feed, Stream, as_data, for_step, keep, to_dict
+from mrpipe.engine.inputs import Data, StageInput, Stream, as_data, for_step, keep, to_dict
 from mrpipe.engine.scheduling.phases import map_phase, placed_blocks, reduce_phase, write_phase
-from mrpipe.engine.scheduling.runner import Site
-from mrpipe.engine.shuffle.output import Ordered
+from mrpipe.engine.scheduling.runner import PhaseRunner
+from mrpipe.engine.shuffle.output import StageOutput
 from mrpipe.engine.stats import Run, Skipped, StageStats, stage_stats
 from mrpipe.errors import LostBlockError, UsageError
 from mrpipe.io.sink import Draft, Sink
@@ -47,7 +47,7 @@ class Session:
         self.fanouts = 0  # How many the current step is inside.
         self._kept: dict[int, tuple[object, Data]] = {}
         self._draft: Draft | None = None
-        self._sites: dict[int, Site] = {}
+        self._runners: dict[int, PhaseRunner] = {}
         self._number = self._epoch = 0
         self._began = perf_counter()
 
@@ -66,8 +66,8 @@ class Session:
             raise
         finally:
             context.counters.reset(counting)
-            for site in self._sites.values():
-                site.close()
+            for runner in self._runners.values():
+                runner.close()
 
     def admit(self, data: Any) -> Data:
         """What a user gave as data, in a form that stages take."""
@@ -76,19 +76,22 @@ class Session:
             self.rereadable = False
         return self._protected(admitted)
 
-    def stage(self, sides: Sequence[tuple[Stage, Data]], executor: Executor) -> Ordered:
+    def stage(self, sides: Sequence[tuple[Stage, Data]], executor: Executor) -> StageOutput:
         """Run one stage. A join has several sides, which differ in their mapper and input."""
-        site, stage, start = self._site(executor), sides[0][0], perf_counter()
+        runner, stage, start = self._runner(executor), sides[0][0], perf_counter()
         self._number += 1
-        site.stage = self._number, stage.name
+        runner.stage = self._number, stage.name
         try:
-            fed = [(each, self._pack(site, each), Feed(data, site.ledger)) for each, data in sides]
-            maps = map_phase(site, fed, self.skip - len(self.skipped))
+            fed = [
+                (each, self._pack(runner, each), StageInput(data, runner.tracker))
+                for each, data in sides
+            ]
+            maps = map_phase(runner, fed, self.skip - len(self.skipped))
             if stage.reduce is None:
-                output = Ordered(([block] for _, block in placed_blocks(maps)), site.ledger)
+                output = StageOutput(([block] for _, block in placed_blocks(maps)), runner.tracker)
                 reduces = None
             else:
-                output, reduces = reduce_phase(site, fed[0][1], maps)
+                output, reduces = reduce_phase(runner, fed[0][1], maps)
         except Failed as failed:
             failure = failed.failure
         else:
@@ -102,7 +105,7 @@ class Session:
             if self.measures:
                 self.stages.append(stage_stats(stage.name, maps, reduces, output.count(), seconds))
             if log.isEnabledFor(logging.INFO):
-                what = f"gave {output.count():,} records in {seconds:.3f} s on {site.executor}"
+                what = f"gave {output.count():,} records in {seconds:.3f} s on {runner.executor}"
                 log_event(logging.INFO, self.id, f"{self._title(stage)} {what}")
             return output
         log_event(logging.INFO, self.id, f"{self._title(stage)} failed with {show(failure.error)}")
@@ -132,7 +135,7 @@ class Session:
     def repeatable(self, data: Data, executor: Executor) -> Data:
         """`data`, in a form that several jobs can read."""
         if isinstance(data, Stream) and data.length is None:
-            return keep(data, self._site(executor).ledger)
+            return keep(data, self._runner(executor).tracker)
         return data
 
     def side(self, given: Any, executor: Executor, shared: bool) -> Data:
@@ -147,31 +150,31 @@ class Session:
 
     def release(self, data: Data, *unless: Data) -> None:
         """Free the blocks of a result that nothing will read again, unless it is one of those."""
-        if isinstance(data, Ordered) and not any(data is kept for kept in unless):
+        if isinstance(data, StageOutput) and not any(data is kept for kept in unless):
             data.release()
 
     def _write(self, data: Data, executor: Executor) -> Source[Any, Any]:
         assert self._draft is not None
-        if not isinstance(data, Ordered):
+        if not isinstance(data, StageOutput):
             data = self.stage([(Stage("copy", _same), data)], executor)
-        site = next(site for site in self._sites.values() if site.ledger is data.ledger)
+        runner = next(runner for runner in self._runners.values() if runner.tracker is data.tracker)
         self._number += 1
-        site.stage = self._number, "output"
+        runner.stage = self._number, "output"
         try:
-            return write_phase(site, self._draft, data)
+            return write_phase(runner, self._draft, data)
         except Failed as failed:
             failure = failed.failure
         raise failure.explained("the output")
 
-    def _site(self, executor: Executor) -> Site:
+    def _runner(self, executor: Executor) -> PhaseRunner:
         executor = self.only or executor
-        if id(executor) not in self._sites:
-            self._sites[id(executor)] = Site(executor, self.id, self.measures, self._began)
-        return self._sites[id(executor)]
+        if id(executor) not in self._runners:
+            self._runners[id(executor)] = PhaseRunner(executor, self.id, self.measures, self._began)
+        return self._runners[id(executor)]
 
-    def _pack(self, site: Site, stage: Stage) -> Any:
+    def _pack(self, runner: PhaseRunner, stage: Stage) -> Any:
         try:
-            return site.pack(stage, self._epoch)
+            return runner.pack(stage, self._epoch)
         except Exception as error:
             raise Failed(caught(error, "map")) from None
 

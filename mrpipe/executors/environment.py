@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from mrpipe.engine import context
 
 
-class Surroundings(NamedTuple):
+class CallerEnvironment(NamedTuple):
     """A worker adopts these. It cannot unload code, so in a new `generation` it is replaced."""
 
     generation: int
@@ -56,15 +56,15 @@ class Observer:
         self._modules: list[Any] = []
         self._seen: dict[str, Any] = {}
         self._files: dict[str, str] = {}
-        self._last: Surroundings | None = None
+        self._last: CallerEnvironment | None = None
 
-    def look(self) -> Surroundings:
+    def look(self) -> CallerEnvironment:
         self._look_at_modules()
         try:
             folder = os.getcwd()
         except FileNotFoundError:
             folder = None
-        now = Surroundings(
+        now = CallerEnvironment(
             self._generation, folder, tempfile.gettempdir(), sys.path[:], dict(os.environ),
             sys.argv[:], self._files, sys.getrecursionlimit(), context.live_tokens(),
         )  # fmt: skip

@@ -6,8 +6,9 @@ from concurrent import futures
 from typing import Unpack
 
 from mrpipe.engine.executor import Executor, Options, worker_count
-from mrpipe.engine.scheduling.interrupts import sheltered
-from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.engine.scheduling.interrupts import call_off_main_thread
+from mrpipe.engine.tasks.report import Report
+from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import UsageError, WorkerError
 from mrpipe.text import show
 
@@ -34,7 +35,7 @@ class Pool(Executor):
 
     def submit(self, task: Task) -> futures.Future[Report]:
         try:
-            return sheltered(self.pool.submit, task)
+            return call_off_main_thread(self.pool.submit, task)
         except RuntimeError as error:
             raise WorkerError(f"The pool takes no more tasks ({error}). Make a new one.") from error
 

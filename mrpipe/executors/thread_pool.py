@@ -17,7 +17,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, cast
 
 from mrpipe.engine.executor import Executor
-from mrpipe.engine.tasks.task import Report
+from mrpipe.engine.tasks.report import Report
 from mrpipe.errors import WorkerError
 
 _starting = threading.RLock()
@@ -25,7 +25,7 @@ _starting = threading.RLock()
 SHUT_DOWN = "The executor was shut down while a job was running on it."
 
 
-class Ticket(Future[Report]):
+class InterruptSafeFuture(Future[Report]):
     """A future whose lock the calling thread never takes.
 
     Ctrl-C can strike inside `Future`'s methods and leave that lock held, and the thread that comes
@@ -72,14 +72,14 @@ def some_done(futures: Collection[Future[Report]], seconds: float) -> list[Futur
     """Those of the tickets that are done, as soon as any is, or after `seconds`."""
     bell: SimpleQueue[None] = SimpleQueue()
     for future in futures:
-        cast(Ticket, future).bell = bell
+        cast(InterruptSafeFuture, future).bell = bell
     if not any(future.done() for future in futures):
         with suppress(Empty):
             bell.get(timeout=seconds)
     return [future for future in futures if future.done()]
 
 
-class Hand(ABC):
+class Slot(ABC):
     """What one thread does with a task. `future` is that of the task that it has now."""
 
     future: Future[Report] | None = None
@@ -98,22 +98,22 @@ class Hand(ABC):
         """On its own thread, after the last task."""
 
 
-class Crew:
-    def __init__(self, hands: Sequence[Hand]) -> None:
-        self.hands = hands
+class ThreadPool:
+    def __init__(self, slots: Sequence[Slot]) -> None:
+        self.slots = slots
         self.pid = os.getpid()
         self.closed = False
-        self._queue: SimpleQueue[tuple[Ticket, Any] | None] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[InterruptSafeFuture, Any] | None] = SimpleQueue()
         self._threads = [
-            threading.Thread(target=self._serve, args=(hand,), name="mrpipe-worker", daemon=True)
-            for hand in hands
+            threading.Thread(target=self._serve, args=(slot,), name="mrpipe-worker", daemon=True)
+            for slot in slots
         ]
         for thread in self._threads:
             thread.start()
 
     def submit(self, item: Any) -> Future[Report]:
-        self._queue.put((ticket := Ticket(), item))
-        return ticket
+        self._queue.put((future := InterruptSafeFuture(), item))
+        return future
 
     def close(self) -> None:
         if self.pid != os.getpid():  # A forked child has none of the threads.
@@ -122,57 +122,57 @@ class Crew:
         for _ in self._threads:
             self._queue.put(None)
         ending = [
-            t for hand, t in zip(self.hands, self._threads) if hand.interrupt() or not hand.future
+            t for slot, t in zip(self.slots, self._threads) if slot.interrupt() or not slot.future
         ]
         if threading.current_thread() not in self._threads:
             for thread in ending:
                 thread.join()
 
-    def _serve(self, hand: Hand) -> None:
+    def _serve(self, slot: Slot) -> None:
         try:
-            hand.prepare()
-            while self._serve_one(hand):
+            slot.prepare()
+            while self._serve_one(slot):
                 pass
         finally:
-            hand.leave()
+            slot.leave()
 
-    def _serve_one(self, hand: Hand) -> bool:
+    def _serve_one(self, slot: Slot) -> bool:
         if (entry := self._queue.get()) is None:
             return False
-        ticket, item = entry
-        if ticket.claim():
-            hand.future = ticket
+        future, item = entry
+        if future.claim():
+            slot.future = future
             outcome: Report | BaseException
             try:
-                outcome = WorkerError(SHUT_DOWN) if self.closed else hand.run(item)
+                outcome = WorkerError(SHUT_DOWN) if self.closed else slot.run(item)
             except BaseException as error:
                 outcome = error
-            hand.future = None
-            ticket.finish(outcome)
+            slot.future = None
+            future.finish(outcome)
         return True
 
 
-class Crewed(Executor):
+class PooledExecutor(Executor):
     """An executor whose crew starts on first use, and ends at the latest when it is dropped."""
 
-    _crew: Crew | None = None
+    _pool: ThreadPool | None = None
 
     @abstractmethod
-    def _hand(self) -> Hand: ...
+    def _new_slot(self) -> Slot: ...
 
     def _enqueue(self, item: Any) -> Future[Report]:
         with _starting:
-            if self._crew is None or self._crew.pid != os.getpid():
-                self._crew = Crew([self._hand() for _ in range(self.workers)])
-                self._finalizer = weakref.finalize(self, self._crew.close)
-            return self._crew.submit(item)
+            if self._pool is None or self._pool.pid != os.getpid():
+                self._pool = ThreadPool([self._new_slot() for _ in range(self.workers)])
+                self._finalizer = weakref.finalize(self, self._pool.close)
+            return self._pool.submit(item)
 
     def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
         return some_done(futures, 0.2)
 
     def shutdown(self) -> None:
         with _starting:
-            crew, self._crew = self._crew, None
-            finalizer = self._finalizer if crew else None
+            pool, self._pool = self._pool, None
+            finalizer = self._finalizer if pool else None
         if finalizer is not None:
             finalizer()

@@ -9,11 +9,12 @@ from functools import partial
 from typing import Unpack
 
 from mrpipe.engine.executor import Options, worker_count
-from mrpipe.engine.tasks.task import Report, Task
-from mrpipe.executors.thread_pool import Crewed, Hand
+from mrpipe.engine.tasks.report import Report
+from mrpipe.engine.tasks.task import Task
+from mrpipe.executors.thread_pool import PooledExecutor, Slot
 
 
-class Threaded(Crewed):
+class Threaded(PooledExecutor):
     """Runs on threads and copies nothing: for I/O, NumPy, Arrow and free-threaded Python.
 
     >>> from mrpipe import map_values
@@ -32,10 +33,10 @@ class Threaded(Crewed):
         # In the caller's context, so that the user's context variables hold here too.
         return self._enqueue(partial(copy_context().run, task))
 
-    def _hand(self) -> Hand:
+    def _new_slot(self) -> Slot:
         return _Caller()
 
 
-class _Caller(Hand):
+class _Caller(Slot):
     def run(self, item: Callable[[], Report]) -> Report:
         return item()

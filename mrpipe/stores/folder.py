@@ -12,7 +12,7 @@ from typing import Any
 from mrpipe.errors import LostBlockError, StoreError
 from mrpipe.io.files.places import PathLike, place
 from mrpipe.stores.signing import Signed
-from mrpipe.stores.store import Shelf, Store
+from mrpipe.stores.store import RunStore, Store
 from mrpipe.text import printable
 
 # A file that is there for as long as the run goes on. Object stores have no folder to tell by.
@@ -25,28 +25,28 @@ class Folder(Store):
     def __init__(self, path: PathLike) -> None:
         self.place = place(path)
 
-    def open(self) -> Shelf:
+    def open(self) -> RunStore:
         fs, root = self.place.fs, self.place.path
         # Readers pass over a hidden name, should the store lie among their input.
-        shelf = _RunFolder(fs, f"{root.rstrip('/')}/.mrpipe-{os.urandom(12).hex()}", str(self))
+        run_store = _RunFolder(fs, f"{root.rstrip('/')}/.mrpipe-{os.urandom(12).hex()}", str(self))
         try:
             fs.makedirs(root, exist_ok=True)
             if getattr(fs, "local_file", False):
-                _make_private(shelf.path, root)
+                _make_private(run_store.path, root)
             else:
-                fs.makedirs(shelf.path, exist_ok=True)
-            fs.pipe_file(f"{shelf.path}/{_OPEN}", b"")
+                fs.makedirs(run_store.path, exist_ok=True)
+            fs.pipe_file(f"{run_store.path}/{_OPEN}", b"")
         except Exception as error:
-            shelf.close()
+            run_store.close()
             raise _unusable(self, error) from error
-        return Signed(shelf)
+        return Signed(run_store)
 
     def __str__(self) -> str:
         return f"the store {self.place}"
 
 
 @dataclass(frozen=True)
-class _RunFolder(Shelf):
+class _RunFolder(RunStore):
     fs: Any
     path: str
     title: str

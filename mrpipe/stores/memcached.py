@@ -20,7 +20,7 @@ from toolz import groupby, partition_all
 from mrpipe.errors import LostBlockError, StoreError, UsageError
 from mrpipe.extras import require
 from mrpipe.stores.signing import Signed
-from mrpipe.stores.store import Shelf, Store
+from mrpipe.stores.store import RunStore, Store
 from mrpipe.text import printable, show
 
 _CHUNK_BYTES = 500_000  # With its overhead, this fits the largest slab that a server has.
@@ -46,14 +46,14 @@ class Memcached(Store):
             raise ValueError(f"timeout= takes a number of seconds above 0, not {show(timeout)}.")
         self.timeout = timeout
 
-    def open(self) -> Shelf:
-        shelf = _Items(self, f"mrpipe:{os.urandom(12).hex()}")
+    def open(self) -> RunStore:
+        run_store = _Items(self, f"mrpipe:{os.urandom(12).hex()}")
         try:
-            shelf.begin()
+            run_store.begin()
         except BaseException:
-            shelf.close()
+            run_store.close()
             raise
-        return Signed(shelf)
+        return Signed(run_store)
 
     def __repr__(self) -> str:
         return f"Memcached({list(map(str, self.servers))})"
@@ -78,7 +78,7 @@ def _server(address: object) -> _Server:
 Name = tuple[int, range]
 
 
-class _Items(Shelf):
+class _Items(RunStore):
     """`run` is the key of the counters, and starts the key of each chunk."""
 
     def __init__(self, store: Memcached, run: str, chunk_bytes: Sequence[int] = ()) -> None:

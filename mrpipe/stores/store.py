@@ -15,7 +15,7 @@ from typing import Any
 from mrpipe.errors import LostBlockError, StoreError
 
 
-class Shelf(ABC):
+class RunStore(ABC):
     """One run's place in a store. It pickles small, and tasks on any thread use copies of it."""
 
     @abstractmethod
@@ -39,7 +39,7 @@ class Store(ABC):
     """What `store=` takes."""
 
     @abstractmethod
-    def open(self) -> Shelf:
+    def open(self) -> RunStore:
         """In the caller: a shelf that no other run shares."""
 
 
@@ -53,7 +53,7 @@ class Spill(Store):
 
     on_demand: bool
 
-    def open(self) -> Shelf:
+    def open(self) -> RunStore:
         folder = os.path.join(tempfile.gettempdir(), f"mrpipe-{os.urandom(16).hex()}")
         if not self.on_demand:
             os.mkdir(folder, 0o700)
@@ -61,7 +61,7 @@ class Spill(Store):
 
 
 @dataclass(frozen=True)
-class _Files(Shelf):
+class _Files(RunStore):
     folder: str
     on_demand: bool
 

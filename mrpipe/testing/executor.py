@@ -12,10 +12,11 @@ from typing import Unpack
 from weakref import WeakKeyDictionary
 
 from mrpipe.code.introspection import find_within
-from mrpipe.code.pickled import PER_WORKER, Parcel
+from mrpipe.code.pickled import PER_WORKER, Pickled
 from mrpipe.engine.executor import Executor, Options
 from mrpipe.engine.failures import caught
-from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.engine.tasks.report import Report
+from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import RuleError, SerializationError
 from mrpipe.plan.stages import Stage
 from mrpipe.testing.audit import Audit
@@ -39,13 +40,13 @@ class Testing(Executor):
     def __init__(self, **options: Unpack[Options]) -> None:
         super().__init__(**options)
         self._tasks: WeakKeyDictionary[Future[Report], Task] = WeakKeyDictionary()
-        self._audits: WeakKeyDictionary[Parcel, Audit] = WeakKeyDictionary()
+        self._audits: WeakKeyDictionary[Pickled, Audit] = WeakKeyDictionary()
 
-    def pack(self, functions: object) -> Parcel:
-        parcel = sendable(functions)
-        if isinstance(copy := parcel.open(), Stage):
-            self._audits[parcel] = Audit(copy)
-        return parcel
+    def pack(self, functions: object) -> Pickled:
+        pickled = sendable(functions)
+        if isinstance(copy := pickled.open(), Stage):
+            self._audits[pickled] = Audit(copy)
+        return pickled
 
     def submit(self, task: Task) -> Future[Report]:
         future: Future[Report] = Future()
@@ -61,7 +62,7 @@ class Testing(Executor):
 
     def _run(self, task: Task, last: bool) -> Report:
         audit = self._audits.get(task.shared)
-        report = task() if audit is None else replace(task, shared=Parcel(audit.stage))()
+        report = task() if audit is None else replace(task, shared=Pickled(audit.stage))()
         if (failure := report.failure) is not None:
             if isinstance(failure.error, SerializationError):
                 broken = RuleError(str(failure.error), rule="unpicklable")
@@ -70,18 +71,18 @@ class Testing(Executor):
             try:
                 audit.verify(at_end=last)
             except RuleError as error:
-                report.failure = caught(error, task.phase, order=task.floor[1])
+                report.failure = caught(error, task.phase, order=task.earliest_rank[1])
         return report
 
     def __repr__(self) -> str:
         return "Testing()"
 
 
-def sendable(functions: object) -> Parcel:
+def sendable(functions: object) -> Pickled:
     """`functions`, packed for a worker and known to unpack."""
     try:
-        parcel = Parcel.packed(functions)
-        parcel.open()
+        pickled = Pickled.packed(functions)
+        pickled.open()
     except SerializationError as error:
         raise RuleError(str(error), rule="unpicklable") from None
     # cloudpickle sends the text of a file that is open for reading, so each copy reads it anew.
@@ -93,4 +94,4 @@ def sendable(functions: object) -> Parcel:
                 f"cannot share. Read it beforehand. Or else: {PER_WORKER}.",
                 rule="unpicklable",
             )
-    return parcel
+    return pickled

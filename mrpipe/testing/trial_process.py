@@ -19,7 +19,7 @@ from mrpipe.code.pickling import loads
 from mrpipe.engine import context
 from mrpipe.engine.failures import caught
 from mrpipe.errors import WorkerError
-from mrpipe.executors.environment import Surroundings
+from mrpipe.executors.environment import CallerEnvironment
 from mrpipe.executors.processes.worker import Worker
 from mrpipe.jobs.job import AnyJob
 from mrpipe.testing.clock import LEAP, the_clock
@@ -50,7 +50,7 @@ class Loaded(NamedTuple):
 class TrialProcess:
     """The caller's side. With `later`, the process's clock is always years ahead."""
 
-    def __init__(self, seed: int, around: Surroundings, later: bool = False) -> None:
+    def __init__(self, seed: int, around: CallerEnvironment, later: bool = False) -> None:
         self.seed, self._around, self._later = seed, around, later
         self._worker = Worker({**around.environment, "PYTHONHASHSEED": str(seed)})
         self._due = 1  # It says when it has started.
@@ -83,7 +83,7 @@ class TrialProcess:
     def close(self) -> None:
         self._worker.close()
 
-    def _post(self, request: _Request, around: Surroundings | None = None) -> None:
+    def _post(self, request: _Request, around: CallerEnvironment | None = None) -> None:
         self._due += 1
         with suppress(OSError):  # The reply will say that it has died.
             self._worker.pipe.send_bytes(pickle.dumps((request, "", set(), around)))

@@ -11,7 +11,7 @@ from typing import Any
 from mrpipe.engine.executor import Executor, Inline
 from mrpipe.engine.inputs import Data, to_dict
 from mrpipe.engine.session import Session
-from mrpipe.engine.shuffle.output import Ordered
+from mrpipe.engine.shuffle.output import StageOutput
 from mrpipe.jobs.job import AnyJob, Cogroup, Fanout, Iterate, Pipeline, Step, apply_step
 from mrpipe.plan.stages import Stage
 from mrpipe.text import counted, name_of
@@ -84,7 +84,7 @@ class Recorder(Session):
         result = self.run(self._hooked(job).apply, data, _HERE).result
         return result, self._flow.read(result)
 
-    def stage(self, sides: Sequence[tuple[Stage, Data]], executor: Executor) -> Ordered:
+    def stage(self, sides: Sequence[tuple[Stage, Data]], executor: Executor) -> StageOutput:
         stage, flows, self._sides = sides[0][0], self._sides or [("split", self._flow)], []
         recorder = StageRecorder(stage, self._splits)
         wrapped = [

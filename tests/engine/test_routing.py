@@ -3,8 +3,7 @@
 import pytest
 
 from mrpipe import Processes, Threaded, cogroup, folds, iterate, mapreducer
-from mrpipe.engine.scheduling import phases
-from mrpipe.engine.scheduling import runner as site
+from mrpipe.engine.scheduling import phases, runner
 from mrpipe.engine.shuffle.routing import partition_count
 from tests.generated import Box, exactly
 
@@ -32,7 +31,7 @@ def routed_again(monkeypatch):
         return partition_count(workers, rows * 1000 if rows > 1500 else 0)
 
     monkeypatch.setattr(phases, "_rerouted", watched)
-    monkeypatch.setattr(site, "partition_count", sooner)
+    monkeypatch.setattr(runner, "partition_count", sooner)
     return counts
 
 

@@ -20,9 +20,9 @@ from mrpipe import (
     mapreducer,
 )
 from mrpipe.engine.memory import parse_size
-from mrpipe.engine.scheduling import runner as site
+from mrpipe.engine.scheduling import runner
 from mrpipe.engine.shuffle import spilling
-from mrpipe.engine.shuffle.blocks import Depot
+from mrpipe.engine.shuffle.blocks import BlockIO
 from tests.generated import Box, exactly
 from tests.scripts import run_script
 
@@ -115,7 +115,7 @@ def test_no_portion_is_much_larger_than_the_limit(monkeypatch):
 
 @pytest.mark.parametrize("reduce", [folds.sum, folds.max, add])
 def test_rare_long_keys_count_towards_the_limit(reduce, monkeypatch):
-    sizes, put = [], Depot.put
+    sizes, put = [], BlockIO.put
 
     def watched(depot, rows, room):
         sizes.append(sum(map(len, rows.keys)))
@@ -126,8 +126,8 @@ def test_rare_long_keys_count_towards_the_limit(reduce, monkeypatch):
 
     job = mapreducer(words, reduce)
     expected = job({0: 50000})
-    monkeypatch.setattr(Depot, "put", watched)
-    monkeypatch.setattr(site, "partition_count", lambda *_: 1)  # So a block is all that is held.
+    monkeypatch.setattr(BlockIO, "put", watched)
+    monkeypatch.setattr(runner, "partition_count", lambda *_: 1)  # So a block is all that is held.
     assert job({0: 50000}, executor=Sequential(memory=1)) == expected
     assert 0 < max(sizes) < 2**19
 

@@ -6,8 +6,8 @@ import dill
 import pytest
 
 from mrpipe import Executor, Pool, RuleError, Threaded, map_values
-from mrpipe.code.pickled import Parcel
-from mrpipe.engine.tasks.task import Report
+from mrpipe.code.pickled import Pickled
+from mrpipe.engine.tasks.report import Report
 from mrpipe.testing import check_executor
 
 
@@ -87,12 +87,12 @@ class PairsReportsWithTheWrongTasks(Plain):
 
 class CannotSendLambdas(Plain):
     def pack(self, functions):
-        return Parcel(data=pickle.dumps(functions))
+        return Pickled(data=pickle.dumps(functions))
 
 
 class CopiesClasses(Plain):
     def pack(self, functions):
-        return Parcel(dill.copy(functions, recurse=True))
+        return Pickled(dill.copy(functions, recurse=True))
 
     def run(self, task):
         return dill.copy(task(), recurse=True)

@@ -46,7 +46,7 @@ def whole_splits(start: int, size: int, cut: Cut | None) -> int:
     return stop
 
 
-class Pace:
+class TaskSizer:
     """Sizes the tasks of one phase.
 
     Tasks shrink towards the end, so that workers finish together. Going by the last task that

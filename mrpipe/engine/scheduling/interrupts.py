@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def sheltered(function: Callable[..., T], *arguments: Any) -> T:
+def call_off_main_thread(function: Callable[..., T], *arguments: Any) -> T:
     """`function(*arguments)`, off the main thread. Ctrl-C ends the wait, and the call runs on."""
     if threading.current_thread() is not threading.main_thread():
         return function(*arguments)

@@ -1,8 +1,8 @@
 """The run loop: keep the workers fed, and on a failure wait only for what could come before it.
 
 A phase fails with its earliest failure, not with the one that happens first. Tasks come by rising
-`floor`, the best rank that a failure of theirs could have. So once a failure is known, tasks whose
-floor is behind it are cancelled or never made, and the others run on.
+`earliest_rank`, the best rank that a failure of theirs could have. So once a failure is known,
+tasks that could only fail later are cancelled or never made, and the others run on.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from mrpipe.engine.executor import Executor
 from mrpipe.engine.failures import PHASES, Failure, Rank, caught
-from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.engine.tasks.report import Report
+from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import MrpipeError, WorkerError
 
 
@@ -22,7 +23,7 @@ class Done(NamedTuple):
     """What is remembered of a task. Its arguments are not."""
 
     label: str
-    floor: Rank
+    earliest_rank: Rank
     units: int
     report: Report
 
@@ -32,12 +33,12 @@ def run_tasks(
     tasks: Iterator[Task],
     window: int,
     skip: int,
-    heard: Callable[[Done | None], None],
+    on_done: Callable[[Done | None], None],
 ) -> tuple[list[Done], Failure | None]:
     """The tasks that ended, in the order given, and the earliest failure if there is one.
 
     At most `window` are out at once, and half as many until one has ended and shown how large a
-    task should be. `heard` is told of each as it ends, and of None now and then while none does.
+    task should be. `on_done` is told of each as it ends, and of None now and then while none does.
     """
     running: dict[Future[Report], tuple[int, Task]] = {}
     ended: dict[int, Done] = {}
@@ -52,7 +53,7 @@ def run_tasks(
                     report = Report(failure=caught(error, "read", order=made))
                     ended[made] = Done("", (PHASES["read"], made), 0, report)
                     task, failure = None, _earliest(ended, skip)
-                if task is None or (failure is not None and task.floor > failure.rank):
+                if task is None or (failure is not None and task.earliest_rank > failure.rank):
                     more = False
                 else:
                     running[executor.submit(task)] = made, task
@@ -63,17 +64,17 @@ def run_tasks(
             for future in finished:
                 index, task = running.pop(future)
                 done = ended[index] = Done(
-                    task.label, task.floor, task.units, _report(future, task)
+                    task.label, task.earliest_rank, task.units, _report(future, task)
                 )
-                heard(done)
+                on_done(done)
                 skipped += len(done.report.skipped)
                 if done.report.failure is not None or skipped > skip:
                     failure = _earliest(ended, skip)
             if not finished:
-                heard(None)
+                on_done(None)
             elif failure is not None:
                 more = more and failure.rank[0] > PHASES["map"]
-                late = [f for f, (_, task) in running.items() if task.floor > failure.rank]
+                late = [f for f, (_, task) in running.items() if task.earliest_rank > failure.rank]
                 executor.cancel(late)
                 for future in late:
                     del running[future]
@@ -83,19 +84,19 @@ def run_tasks(
 
 
 def run_in_turn(
-    tasks: Iterable[Task], skip: int, heard: Callable[[Done], None] | None
+    tasks: Iterable[Task], skip: int, on_done: Callable[[Done], None] | None
 ) -> tuple[list[Done], Failure | None]:
     """As `run_tasks`, but in the calling thread, where there is nothing to wait for or cancel."""
     ended: list[Done] = []
     failure: Failure | None = None
     skipped = 0
     for task in tasks:
-        if failure is not None and task.floor > failure.rank:
+        if failure is not None and task.earliest_rank > failure.rank:
             break
         report = task()
-        ended.append(Done(task.label, task.floor, task.units, report))
-        if heard is not None:
-            heard(ended[-1])
+        ended.append(Done(task.label, task.earliest_rank, task.units, report))
+        if on_done is not None:
+            on_done(ended[-1])
         skipped += len(report.skipped)
         if report.failure is not None or skipped > skip:
             failure = _earliest(dict(enumerate(ended)), skip)
@@ -109,18 +110,18 @@ def _report(future: Future[Report], task: Task) -> Report:
         if not isinstance(error, MrpipeError):
             cause, error = error, WorkerError(f"The executor failed on {task.label}: {error!r}")
             error.__cause__ = cause
-        return Report(failure=caught(error, task.phase, order=task.floor[1]))
+        return Report(failure=caught(error, task.phase, order=task.earliest_rank[1]))
 
 
 def _earliest(ended: dict[int, Done], skip: int) -> Failure | None:
     """Among the tasks that have ended. One skipped record too many counts as a failure."""
     failures, skipped = [], 0
-    for _, (_, floor, _, report) in sorted(ended.items()):
+    for _, (_, earliest_rank, _, report) in sorted(ended.items()):
         allowed, skipped = skip - skipped, skipped + len(report.skipped)
         failure = report.skipped[allowed] if skipped > skip and allowed >= 0 else report.failure
         if failure is not None:
             # Only a reducer's failure knows its place in the whole phase.
             failures.append(
-                failure if failure.phase == "reduce" else replace(failure, order=floor[1])
+                failure if failure.phase == "reduce" else replace(failure, order=earliest_rank[1])
             )
     return min(failures, key=lambda failure: failure.rank, default=None)

@@ -7,15 +7,15 @@ from itertools import chain, count, pairwise
 from operator import attrgetter
 from typing import Any
 
-from mrpipe.code.pickled import Parcel
-from mrpipe.engine.inputs import Feed
+from mrpipe.code.pickled import Pickled
+from mrpipe.engine.inputs import StageInput
 from mrpipe.engine.scheduling.loop import Done
-from mrpipe.engine.scheduling.runner import Order, Site
+from mrpipe.engine.scheduling.runner import PhaseRunner, TaskSpec
 from mrpipe.engine.shuffle.blocks import Block, row_count
-from mrpipe.engine.shuffle.output import Ordered, Span, bucket_ends
-from mrpipe.engine.tasks.mapping import Piece, map_task
+from mrpipe.engine.shuffle.output import BlockRange, StageOutput, bucket_ends
+from mrpipe.engine.tasks.mapping import MapInput, map_task
 from mrpipe.engine.tasks.reducing import reduce_task, reroute_task
-from mrpipe.engine.tasks.task import Report, Work
+from mrpipe.engine.tasks.report import Report, TaskContext
 from mrpipe.io.sink import Draft
 from mrpipe.io.source import Source, even_edges
 from mrpipe.plan.stages import Stage
@@ -25,32 +25,34 @@ Placed = list[tuple[int, Block]]
 _rows_written, _first = attrgetter("report.rows"), attrgetter("first")
 
 
-def map_phase(site: Site, sides: Sequence[tuple[Stage, Parcel, Feed]], skip: int) -> list[Done]:
+def map_phase(
+    runner: PhaseRunner, sides: Sequence[tuple[Stage, Pickled, StageInput]], skip: int
+) -> list[Done]:
     """Map each side's input in turn, into one set of partitions."""
-    executor, numbers = site.executor, count()
+    executor, numbers = runner.executor, count()
     total: int | None = 0
     unit = "records"
     for _, _, feed in sides:
         total = None if total is None or feed.total is None else total + feed.total
         unit = unit if feed.splits is None else "bytes"
-    pace = None if site.inline else site.pace(sides[0][0], unit)
+    sizer = None if runner.inline else runner.sizer(sides[0][0], unit)
 
-    def orders() -> Iterator[Order]:
-        partitions, position = site.partitions_for(total if total and unit == "records" else 0), 0
-        for stage, parcel, feed in sides:
+    def orders() -> Iterator[TaskSpec]:
+        partitions, position = runner.partitions_for(total if total and unit == "records" else 0), 0
+        for stage, pickled, feed in sides:
             cut = executor.cut(feed.total) if stage.combines else None
-            for piece, units in feed.whole(cut) if pace is None else feed.pieces(cut, pace):
+            for piece, units in feed.whole(cut) if sizer is None else feed.pieces(cut, sizer):
                 # The count may rise while it is cheap to route again what has been mapped. The
                 # first tasks are too small to see keys repeat, so their rows count for a third.
-                if pace is not None and total and 100 * position <= total:
-                    rows = total * pace.rows_per_unit / 3
-                    partitions = max(partitions, site.partitions_for(rows))
+                if sizer is not None and total and 100 * position <= total:
+                    rows = total * sizer.rows_per_unit / 3
+                    partitions = max(partitions, runner.partitions_for(rows))
                 position += units
-                spent, feed.shelved = feed.shelved, []
+                spent, feed.in_store = feed.in_store, []
                 arguments = piece, 1 if stage.reduce is None else partitions, skip
-                yield Order(parcel, arguments, _label(piece), next(numbers), units, spent)
+                yield TaskSpec(pickled, arguments, _label(piece), next(numbers), units, spent)
 
-    return site.run(map_task, orders(), "map", total, unit, pace, skip)
+    return runner.run(map_task, orders(), "map", total, unit, sizer, skip)
 
 
 def placed_blocks(maps: Sequence[Done]) -> Placed:
@@ -63,72 +65,74 @@ def placed_blocks(maps: Sequence[Done]) -> Placed:
     return placed
 
 
-def reduce_phase(site: Site, parcel: Parcel, maps: Sequence[Done]) -> tuple[Ordered, list[Done]]:
+def reduce_phase(
+    runner: PhaseRunner, pickled: Pickled, maps: Sequence[Done]
+) -> tuple[StageOutput, list[Done]]:
     placed, total = placed_blocks(maps), sum(map(_rows_written, maps))
-    if site.partitions > 1 and maps:
-        placed = _routed_alike(site, [done.report for done in maps], placed)
-    partitions, workers = _by_place(placed), site.executor.workers
+    if runner.partitions > 1 and maps:
+        placed = _routed_alike(runner, [done.report for done in maps], placed)
+    partitions, workers = _by_place(placed), runner.executor.workers
     # A few rows are not worth a task for each partition that they fall in.
     if len(partitions) > workers:
         most = max(workers, min(total // 4, 3 * workers), total // 64)
         partitions = _by_place([(i % most, b) for i, own in enumerate(partitions) for b in own])
-    orders, rows, ends = [], 0, bucket_ends(total, site.partitions)
+    orders, rows, ends = [], 0, bucket_ends(total, runner.partitions)
     for place, blocks in enumerate(partitions):
         first, units = min([block.base + block.first for block in blocks]), row_count(blocks)
-        orders.append(Order(parcel, (blocks, ends), f"partition {place}", first, units))
+        orders.append(TaskSpec(pickled, (blocks, ends), f"partition {place}", first, units))
         rows += units
     orders.sort(key=_first)
-    reduces = site.run(reduce_task, orders, "reduce", rows, "rows")
-    site.ledger.release(chain.from_iterable(partitions))
+    reduces = runner.run(reduce_task, orders, "reduce", rows, "rows")
+    runner.tracker.release(chain.from_iterable(partitions))
     buckets = _by_place([each for done in reduces for each in done.report.blocks])
-    return Ordered(buckets, site.ledger), reduces
+    return StageOutput(buckets, runner.tracker), reduces
 
 
-def write_phase(site: Site, draft: Draft, data: Ordered) -> Source[Any, Any]:
+def write_phase(runner: PhaseRunner, draft: Draft, data: StageOutput) -> Source[Any, Any]:
     """Have the workers write `data`, in parts that depend on its length alone."""
-    total, parcel = data.count(), site.executor.pack(draft)
+    total, pickled = data.count(), runner.executor.pack(draft)
     parts = max(min(-(-total // 1000), 16), -(-total // 10**6))
     spans = [data.between(*edges) for edges in pairwise(even_edges(total, parts))] if total else []
 
     def on_each(function: Callable[..., None], *arguments: Any) -> list[Any]:
         orders = (
-            Order(parcel, (index, span, *arguments), f"part {index}", index, span.size)
+            TaskSpec(pickled, (index, span, *arguments), f"part {index}", index, span.size)
             for index, span in enumerate(spans)
         )
-        ended = site.run(function, orders, "write", total, "records")
+        ended = runner.run(function, orders, "write", total, "records")
         return [done.report.value.open() for done in ended if done.report.value]
 
     schema = draft.settle(on_each(_survey_task) if draft.needs_survey else [])
     return draft.commit(on_each(_write_task, schema), schema)
 
 
-def _survey_task(draft: Draft, work: Work, index: int, span: Span) -> None:
-    work.report.value = Parcel.packed(draft.survey(work.watched(span.batches(), 0)))
+def _survey_task(draft: Draft, work: TaskContext, index: int, span: BlockRange) -> None:
+    work.report.value = Pickled.packed(draft.survey(work.watched(span.batches(), 0)))
 
 
-def _write_task(draft: Draft, work: Work, index: int, span: Span, schema: Any) -> None:
-    work.report.value = Parcel.packed(draft.write(index, work.watched(span.batches(), 0), schema))
+def _write_task(draft: Draft, work: TaskContext, index: int, span: BlockRange, schema: Any) -> None:
+    work.report.value = Pickled.packed(draft.write(index, work.watched(span.batches(), 0), schema))
     if work.tick is not None:
         work.tick(span.size)
 
 
-def _routed_alike(site: Site, reports: Sequence[Report], placed: Placed) -> Placed:
+def _routed_alike(runner: PhaseRunner, reports: Sequence[Report], placed: Placed) -> Placed:
     """With one partition for each key, however each map task routed its rows."""
     if any(report.unrouted for report in reports):
-        return _rerouted(site, placed, site.partitions, by_hash=False)
+        return _rerouted(runner, placed, runner.partitions, by_hash=False)
     partitions = reports[-1].partitions
     early = sum(len(report.blocks) for report in reports if report.partitions < partitions)
     if early:
-        placed[:early] = _rerouted(site, placed[:early], partitions, by_hash=True)
+        placed[:early] = _rerouted(runner, placed[:early], partitions, by_hash=True)
     return placed
 
 
-def _rerouted(site: Site, placed: Placed, partitions: int, by_hash: bool) -> Placed:
+def _rerouted(runner: PhaseRunner, placed: Placed, partitions: int, by_hash: bool) -> Placed:
     blocks = [block for _, block in placed]
     arguments, rows = (blocks, partitions, by_hash), row_count(blocks)
-    order = Order(site.executor.pack(None), arguments, "the shuffle", 0, rows)
-    [done] = site.run(reroute_task, [order], "shuffle", rows, None if by_hash else "rows")
-    site.ledger.release(blocks)
+    order = TaskSpec(runner.executor.pack(None), arguments, "the shuffle", 0, rows)
+    [done] = runner.run(reroute_task, [order], "shuffle", rows, None if by_hash else "rows")
+    runner.tracker.release(blocks)
     return done.report.blocks
 
 
@@ -139,7 +143,7 @@ def _by_place(placed: Placed) -> list[list[Block]]:
     return list(map(places.__getitem__, sorted(places)))
 
 
-def _label(piece: Piece) -> str:
+def _label(piece: MapInput) -> str:
     parts = piece.parts
     if len(parts) > 1:
         return f"{parts[0]} through {parts[-1]}"

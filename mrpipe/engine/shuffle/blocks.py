@@ -12,7 +12,7 @@ from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.memory import ROW_BYTES, VALUE_BYTES
 from mrpipe.engine.shuffle.rows import Rows
 from mrpipe.errors import SerializationError
-from mrpipe.stores.store import Shelf
+from mrpipe.stores.store import RunStore
 from mrpipe.text import show
 
 BLOCK_ROWS = 1024  # Enough to be worth a handle, and few enough to stay in the processor's cache.
@@ -30,7 +30,7 @@ class Block(NamedTuple):
     weight: int = 0  # As objects.
 
     @property
-    def shelved(self) -> bool:
+    def in_store(self) -> bool:
         return not isinstance(self.content, (Rows, bytes))
 
 
@@ -41,12 +41,12 @@ def row_count(blocks: Iterable[Block]) -> int:
 _rows_of = attrgetter("rows")
 
 
-class Depot(NamedTuple):
+class BlockIO(NamedTuple):
     """How a run keeps blocks on one executor, and how many bytes of rows a task may hold."""
 
     pickled: bool
     limit: int | None
-    shelf: Shelf | None
+    run_store: RunStore | None
     classes: Classes
 
     def put(self, rows: Rows, room: float) -> Block:
@@ -57,58 +57,58 @@ class Depot(NamedTuple):
         data = _pickled(rows, self.classes)
         values = sum(map(len, rows.values)) if rows.grouped else count
         weight = len(data) + count * ROW_BYTES + values * VALUE_BYTES
-        content = data if self.shelf is None or len(data) <= room else self.shelf.put(data)
+        content = data if self.run_store is None or len(data) <= room else self.run_store.put(data)
         return Block(content, count, rows.base, orders[0], orders[-1], len(data), weight)
 
     def get(self, blocks: Sequence[Block]) -> Iterator[Rows]:
         return self._unpickled(blocks) if self.pickled else map(_live, blocks)
 
     def _unpickled(self, blocks: Sequence[Block]) -> Iterator[Rows]:
-        names = [block.content for block in blocks if block.shelved]
-        fetched = iter(self.shelf.get(names) if self.shelf and names else ())
+        names = [block.content for block in blocks if block.in_store]
+        fetched = iter(self.run_store.get(names) if self.run_store and names else ())
         for block in blocks:
             with CollectorPaused():
                 orders, keys, values, grouped = unpack(
-                    next(fetched) if block.shelved else block.content, self.classes.loads
+                    next(fetched) if block.in_store else block.content, self.classes.loads
                 )
             yield Rows(orders, keys, values, grouped, block.base)
 
 
-class Ledger:
+class BlockTracker:
     """The caller's account of one depot: the bytes that it holds, and the names on the shelf."""
 
-    def __init__(self, depot: Depot, capacity: float) -> None:
-        self.depot = depot
+    def __init__(self, block_io: BlockIO, capacity: float) -> None:
+        self.block_io = block_io
         self.free = capacity
         self._names: set[Any] = set()
 
     def enter(self, blocks: Iterable[Block]) -> None:
         for block in blocks:
-            if block.shelved:
+            if block.in_store:
                 self._names.add(block.content)
             else:
                 self.free -= block.size
 
     def release(self, blocks: Iterable[Block]) -> None:
-        if self.depot.shelf is None:
+        if self.block_io.run_store is None:
             return
         names = []
         for block in blocks:
-            if block.shelved:
+            if block.in_store:
                 names.append(block.content)
             else:
                 self.free += block.size
         if names:
-            self.depot.shelf.delete(names)
+            self.block_io.run_store.delete(names)
             self._names.difference_update(names)
 
     def close(self) -> None:
-        if self.depot.shelf is not None:
+        if self.block_io.run_store is not None:
             try:
                 if self._names:
-                    self.depot.shelf.delete(list(self._names))
+                    self.block_io.run_store.delete(list(self._names))
             finally:
-                self.depot.shelf.close()
+                self.block_io.run_store.close()
 
 
 def _live(block: Block) -> Rows:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import Any
 
-from mrpipe.engine.shuffle.blocks import Block, Depot, Ledger, row_count
+from mrpipe.engine.shuffle.blocks import Block, BlockIO, BlockTracker, row_count
 from mrpipe.engine.shuffle.spilling import rows_in
 from mrpipe.io.sink import Batch
 from mrpipe.io.source import CountedSource, Reject, Split
@@ -16,11 +16,11 @@ from mrpipe.plan.stages import Pair
 
 
 @dataclass
-class Span(Split):
+class BlockRange(Split):
     """The records from position `start` up to `stop`, in buckets that begin at `offset`."""
 
     buckets: Sequence[Sequence[Block]]
-    depot: Depot
+    block_io: BlockIO
     offset: int
     start: int
     stop: int
@@ -31,7 +31,7 @@ class Span(Split):
     def batches(self) -> Iterator[Batch]:
         position = self.offset
         for blocks in self.buckets:
-            for rows in rows_in(blocks, self.depot, self.start - position, self.stop - position):
+            for rows in rows_in(blocks, self.block_io, self.start - position, self.stop - position):
                 yield rows.keys, rows.values
             position += row_count(blocks)
 
@@ -47,25 +47,27 @@ class Span(Split):
         return f"the split of records {self.start:,} to {self.stop - 1:,}"
 
 
-class Ordered(CountedSource[Any, Any]):
+class StageOutput(CountedSource[Any, Any]):
     """Buckets of consecutive records. Within a bucket, the reader sorts its blocks' rows."""
 
-    def __init__(self, buckets: Iterable[Sequence[Block]], ledger: Ledger) -> None:
+    def __init__(self, buckets: Iterable[Sequence[Block]], tracker: BlockTracker) -> None:
         self.buckets = list(buckets)
-        self.ledger = ledger
+        self.tracker = tracker
         self._edges = [0, *accumulate(map(row_count, self.buckets))]
 
     def count(self) -> int:
         return self._edges[-1]
 
-    def between(self, start: int, stop: int) -> Span:
+    def between(self, start: int, stop: int) -> BlockRange:
         low, high = bisect_right(self._edges, start) - 1, bisect_left(self._edges, stop)
-        return Span(self.buckets[low:high], self.ledger.depot, self._edges[low], start, stop)
+        return BlockRange(
+            self.buckets[low:high], self.tracker.block_io, self._edges[low], start, stop
+        )
 
     def columns(self) -> Iterator[Batch]:
         """All the records, read in the caller."""
         for blocks in self.buckets:
-            for rows in rows_in(blocks, self.ledger.depot, 0, row_count(blocks)):
+            for rows in rows_in(blocks, self.tracker.block_io, 0, row_count(blocks)):
                 yield rows.keys, rows.values
 
     def snap(self, start: int, size: int, most: int) -> int:
@@ -78,7 +80,7 @@ class Ordered(CountedSource[Any, Any]):
         return size if nearest > size and _is_light(self.buckets[after - 1]) else nearest
 
     def release(self) -> None:
-        self.ledger.release(chain.from_iterable(self.buckets))
+        self.tracker.release(chain.from_iterable(self.buckets))
         self.buckets.clear()
 
 

@@ -8,9 +8,9 @@ from itertools import repeat
 from typing import Any
 
 from mrpipe.code.classes import Classes
-from mrpipe.engine.shuffle.blocks import Block, Depot, row_count
+from mrpipe.engine.shuffle.blocks import Block, BlockIO, row_count
 from mrpipe.engine.shuffle.rows import Rows, interleave, regroup, scatter
-from mrpipe.stores.store import Shelf, cannot_spill
+from mrpipe.stores.store import RunStore, cannot_spill
 
 _WIDEST = 64  # More parts in one pass would make blocks too small to be worth their handles.
 
@@ -18,14 +18,14 @@ Merge = Callable[[Iterable[Rows]], Rows]
 Divide = Callable[[Rows, Sequence[Block], int, int], list[int]]
 
 
-class Scratch(Shelf):
+class Scratch(RunStore):
     """One file with no name, so that it is gone however its task ends."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(prefix="mrpipe-")  # noqa: SIM115
 
-    def depot(self, limit: int | None) -> Depot:
-        return Depot(True, limit, self, Classes())
+    def block_io(self, limit: int | None) -> BlockIO:
+        return BlockIO(True, limit, self, Classes())
 
     def put(self, data: bytes) -> tuple[int, int]:
         try:
@@ -48,9 +48,9 @@ class Scratch(Shelf):
         self._file.raw.close()  # No flush: the disk may be full.
 
 
-def groups_in(blocks: Sequence[Block], depot: Depot) -> Iterator[Rows]:
+def groups_in(blocks: Sequence[Block], block_io: BlockIO) -> Iterator[Rows]:
     """Whole groups, a portion at a time. Each portion is in order, but they are not."""
-    for portion, own in _portions(blocks, depot, regroup, _by_key):
+    for portion, own in _portions(blocks, block_io, regroup, _by_key):
         pieces = own.get(portion)
         if len(portion) > 1:
             yield regroup(pieces)
@@ -59,9 +59,9 @@ def groups_in(blocks: Sequence[Block], depot: Depot) -> Iterator[Rows]:
             yield rows if rows.grouped else regroup([rows])
 
 
-def rows_in(blocks: Sequence[Block], depot: Depot, start: int, stop: int) -> Iterator[Rows]:
+def rows_in(blocks: Sequence[Block], block_io: BlockIO, start: int, stop: int) -> Iterator[Rows]:
     """A bucket's rows in order, from the one at position `start` up to the one at `stop`."""
-    for portion, own in _portions(blocks, depot, interleave, _by_order):
+    for portion, own in _portions(blocks, block_io, interleave, _by_order):
         count = row_count(portion)
         if start < count:
             pieces = own.get(portion)
@@ -85,27 +85,27 @@ def fitting(blocks: Sequence[Block], limit: int | None) -> Iterator[Sequence[Blo
 
 
 def _portions(
-    blocks: Sequence[Block], depot: Depot, merge: Merge, divide: Divide, depth: int = 1
-) -> Iterable[tuple[Sequence[Block], Depot]]:
-    if depot.limit is None or len(blocks) == 1:
-        return [(blocks, depot)]
+    blocks: Sequence[Block], block_io: BlockIO, merge: Merge, divide: Divide, depth: int = 1
+) -> Iterable[tuple[Sequence[Block], BlockIO]]:
+    if block_io.limit is None or len(blocks) == 1:
+        return [(blocks, block_io)]
     weight = sum(block.weight for block in blocks)
-    if weight <= depot.limit:
-        return [(blocks, depot)]
-    count = min(2 + 3 * weight // (2 * depot.limit), _WIDEST)
-    return _divided(blocks, depot, merge, divide, depth, count)
+    if weight <= block_io.limit:
+        return [(blocks, block_io)]
+    count = min(2 + 3 * weight // (2 * block_io.limit), _WIDEST)
+    return _divided(blocks, block_io, merge, divide, depth, count)
 
 
 def _divided(
-    blocks: Sequence[Block], depot: Depot, merge: Merge, divide: Divide, depth: int, count: int
-) -> Iterator[tuple[Sequence[Block], Depot]]:
+    blocks: Sequence[Block], block_io: BlockIO, merge: Merge, divide: Divide, depth: int, count: int
+) -> Iterator[tuple[Sequence[Block], BlockIO]]:
     parts: list[list[Block]] = [[] for _ in range(count)]
     scratch = Scratch()
     try:
-        own = scratch.depot(depot.limit)
+        own = scratch.block_io(block_io.limit)
         hashes: set[int] = set()
-        for some in fitting(blocks, depot.limit):
-            rows = merge(depot.get(some))
+        for some in fitting(blocks, block_io.limit):
+            rows = merge(block_io.get(some))
             if len(hashes) < 2 and rows.grouped:
                 hashes.update(map(hash, rows.keys))
             for place, piece in scatter(rows, divide(rows, blocks, count, depth), count):

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from types import GeneratorType
 from typing import Any
 
-from mrpipe.code.pickled import Parcel
+from mrpipe.code.pickled import Pickled
 from mrpipe.engine import context
 from mrpipe.engine.failures import Failed, caught
-from mrpipe.engine.tasks.task import Report
+from mrpipe.engine.tasks.report import Report
 from mrpipe.errors import ReadError, RuleError
 from mrpipe.plan.keys import ALWAYS_VALID, check_key
 from mrpipe.plan.stages import Map, Pair, as_pair, items_of, pairs_of
@@ -26,7 +26,7 @@ class Emitter:
         self.report = report
         self.skip = skip
         self.key: Any = None
-        self.split: Parcel | None = None
+        self.split: Pickled | None = None
         self.stray: Pair | None = None
 
     def outputs(self, records: Iterable[Pair]) -> Iterator[Iterable[Any]]:

@@ -9,10 +9,10 @@ from itertools import chain, compress, count, islice
 from typing import Any, NamedTuple
 
 from mrpipe import folds
-from mrpipe.code.pickled import Parcel
+from mrpipe.code.pickled import Pickled
 from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.failures import Failed
-from mrpipe.engine.memory import ROW_BYTES, Meter, weigh
+from mrpipe.engine.memory import ROW_BYTES, SizeEstimator, weigh
 from mrpipe.engine.scheduling.cuts import Cut, split_up
 from mrpipe.engine.shuffle.blocks import BLOCK_ROWS
 from mrpipe.engine.shuffle.routing import Unroutable, stable_hashes
@@ -20,7 +20,7 @@ from mrpipe.engine.shuffle.rows import Rows, scatter
 from mrpipe.engine.shuffle.spilling import Scratch, groups_in
 from mrpipe.engine.tasks.emitting import Emitter
 from mrpipe.engine.tasks.reducing import Reduction
-from mrpipe.engine.tasks.task import Work
+from mrpipe.engine.tasks.report import TaskContext
 from mrpipe.folds.fold import Fold
 from mrpipe.io.source import Split
 from mrpipe.plan.stages import Stage
@@ -34,7 +34,7 @@ _ROOM_FOR_SMALL_BLOCKS = 16 * 2**20
 _ADDING = ((folds.count.summarize, folds.count.merge), (folds.sum.summarize, folds.sum.merge))
 
 
-class Piece(NamedTuple):
+class MapInput(NamedTuple):
     """A map task's input: splits of files, or else the records from position `start` on."""
 
     parts: Sequence[Split]
@@ -42,7 +42,7 @@ class Piece(NamedTuple):
     cut: Cut | None = None
 
 
-def map_task(stage: Stage, work: Work, piece: Piece, partitions: int, skip: int) -> None:
+def map_task(stage: Stage, work: TaskContext, piece: MapInput, partitions: int, skip: int) -> None:
     """Map a piece of the input, and write blocks for the partitions."""
     work.report.partitions = partitions
     side = _MapSide(work, Emitter(stage.map, work.report, skip), partitions)
@@ -62,18 +62,18 @@ def map_task(stage: Stage, work: Work, piece: Piece, partitions: int, skip: int)
 
 
 class _MapSide:
-    def __init__(self, work: Work, emitter: Emitter, partitions: int) -> None:
+    def __init__(self, work: TaskContext, emitter: Emitter, partitions: int) -> None:
         self.work = work
         self.report = work.report
         self.emitter = emitter
         self.partitions = partitions
-        self.meter = Meter(work.depot.limit)
+        self.estimator = SizeEstimator(work.block_io.limit)
         self.heavy: Counter[Any] | None = Counter() if work.measures else None
 
-    def splits(self, piece: Piece) -> Splits:
+    def splits(self, piece: MapInput) -> Splits:
         emitter, work = self.emitter, self.work
         for part in piece.parts:
-            emitter.split = Parcel(part) if piece.start is None else None
+            emitter.split = Pickled(part) if piece.start is None else None
             try:
                 records = work.watched(part.read(emitter.reject), int(piece.start is not None))
                 outputs = emitter.outputs(records)
@@ -116,14 +116,16 @@ class _MapSide:
 
         At the first value that is no int it stops, and returns what is left of the splits.
         """
-        emitter, meter, numbers = self.emitter, self.meter, count(1)
+        emitter, estimator, numbers = self.emitter, self.estimator, count(1)
         totals: dict[Any, int] = {}
         known = 0  # Only a new key takes memory, so strides are in keys.
         for pairs in splits:
             counted = compress(pairs, numbers) if self.work.measures else pairs
-            while emitter.into_totals(counted, totals, ones, meter.stride and known + meter.stride):
+            while emitter.into_totals(
+                counted, totals, ones, estimator.stride and known + estimator.stride
+            ):
                 new = len(totals) - known
-                if meter.add(new, next(reversed(totals)), new * ROW_BYTES):
+                if estimator.add(new, next(reversed(totals)), new * ROW_BYTES):
                     self._write_totals(totals)
                 known = len(totals)
             if emitter.stray is not None:
@@ -138,11 +140,11 @@ class _MapSide:
 
     def write_combined(self, splits: Splits, combine: Reduction) -> None:
         partials: Groups = {}
-        meter = Meter(self.work.depot.limit)
+        estimator = SizeEstimator(self.work.block_io.limit)
         try:
             for pairs in splits:
                 groups: Groups = {}
-                self.meter.weight = 0
+                self.estimator.weight = 0
                 if self._gather(pairs, groups):
                     self._write_partials(partials)
                     self._combine_on_disk(pairs, groups, combine)
@@ -152,7 +154,9 @@ class _MapSide:
                     combine.extend(states, groups.items())
                     _append_each(partials, groups, states)
                     rows = len(states)
-                    if meter.limit and meter.add(rows, states[-1], rows * _key_weight(groups)):
+                    if estimator.limit and estimator.add(
+                        rows, states[-1], rows * _key_weight(groups)
+                    ):
                         self._write_partials(partials)
         except Failed as failed:
             if failed.failure.phase == "combine":  # A failure to map a later record comes first.
@@ -166,7 +170,7 @@ class _MapSide:
         """A split's pairs outgrow the limit, and each of its groups must still be combined once."""
         scratch = Scratch()
         try:
-            own, blocks, more = scratch.depot(self.meter.limit), [], True
+            own, blocks, more = scratch.block_io(self.estimator.limit), [], True
             while groups:
                 blocks.append(own.put(self._raw(groups), room=0))
                 groups.clear()
@@ -178,27 +182,31 @@ class _MapSide:
 
     def _gather(self, pairs: Iterator[Any], groups: Groups) -> bool:
         """Group pairs until the limit is reached, or until they run out: then return False."""
-        meter = self.meter
-        if meter.stride is None:
+        estimator = self.estimator
+        if estimator.stride is None:
             self.emitter.into_groups(pairs, groups)
             return False
         known = len(groups)
-        while last := self.emitter.into_groups(islice(pairs, meter.stride), groups):
+        while last := self.emitter.into_groups(islice(pairs, estimator.stride), groups):
             new, known = len(groups) - known, len(groups)
-            if meter.add(meter.stride, last[1], new and new * (ROW_BYTES + _key_weight(groups))):
+            if estimator.add(
+                estimator.stride, last[1], new and new * (ROW_BYTES + _key_weight(groups))
+            ):
                 return True
         return False
 
     def _list(self, pairs: Iterator[Any], keys: list[Any], values: list[Any]) -> bool:
         """Add pairs to the columns until it is time to write, or until they run out (False)."""
-        meter, most = self.meter, sys.maxsize
+        estimator, most = self.estimator, sys.maxsize
         # Rows are best routed while still in the processor's cache, unless their blocks may spill.
         if self.partitions > 1 and self.work.room > _ROOM_FOR_SMALL_BLOCKS:
             most = BLOCK_ROWS * self.partitions
-        while last := self.emitter.into_columns(islice(pairs, meter.stride or most), keys, values):
-            taken = meter.stride or 0
-            if meter.add(taken, last[1], taken and taken * weigh(last[0])) or len(keys) >= most:
-                meter.weight = 0
+        while last := self.emitter.into_columns(
+            islice(pairs, estimator.stride or most), keys, values
+        ):
+            taken = estimator.stride or 0
+            if estimator.add(taken, last[1], taken and taken * weigh(last[0])) or len(keys) >= most:
+                estimator.weight = 0
                 return True
         return False
 

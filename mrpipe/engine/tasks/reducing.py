@@ -9,12 +9,12 @@ from types import GeneratorType
 from typing import Any, NamedTuple
 
 from mrpipe.engine.failures import Failed, Failure, caught
-from mrpipe.engine.memory import ROW_BYTES, Meter
+from mrpipe.engine.memory import ROW_BYTES, SizeEstimator
 from mrpipe.engine.shuffle.blocks import Block
 from mrpipe.engine.shuffle.routing import stable_hashes
 from mrpipe.engine.shuffle.rows import Rows, regroup, scatter
 from mrpipe.engine.shuffle.spilling import fitting, groups_in
-from mrpipe.engine.tasks.task import Work
+from mrpipe.engine.tasks.report import TaskContext
 from mrpipe.folds.fold import Fold
 from mrpipe.plan.stages import Stage
 from mrpipe.plan.validation import yielded
@@ -55,17 +55,17 @@ class Reduction(NamedTuple):
         except BaseException as error:
             raise Failed(caught(error, phase, key, order=len(results))) from None
 
-    def over(self, portions: Iterable[Rows], work: Work, units: int) -> Iterator[Rows]:
+    def over(self, portions: Iterable[Rows], work: TaskContext, units: int) -> Iterator[Rows]:
         """Each group's value. Any portion may hold the earliest failure, so all are tried."""
         earliest: Failure | None = None
         for rows in portions:
             if earliest is not None:
                 rows = rows.slice(0, bisect_left(rows.orders, earliest.order - rows.base))
             groups = iter(work.watched(zip(rows.keys, _used_up(rows.values)), units))
-            meter, start = Meter(work.depot.limit), 0
+            estimator, start = SizeEstimator(work.block_io.limit), 0
             try:
                 while start < len(rows.keys):
-                    results = self._until_full(groups, meter)
+                    results = self._until_full(groups, estimator)
                     done = rows.slice(start, start + len(results))
                     yield Rows(done.orders, done.keys, results, False, rows.base)
                     start += len(results)
@@ -75,19 +75,23 @@ class Reduction(NamedTuple):
         if earliest is not None:
             raise Failed(earliest)
 
-    def _until_full(self, groups: Iterator[tuple[Any, list[Any]]], meter: Meter) -> list[Any]:
+    def _until_full(
+        self, groups: Iterator[tuple[Any, list[Any]]], estimator: SizeEstimator
+    ) -> list[Any]:
         results: list[Any] = []
         while True:
             before = len(results)
-            self.extend(results, islice(groups, meter.stride))
+            self.extend(results, islice(groups, estimator.stride))
             added = len(results) - before
-            if added != meter.stride or meter.add(added, results[-1], added * ROW_BYTES):
+            if added != estimator.stride or estimator.add(added, results[-1], added * ROW_BYTES):
                 return results
 
 
-def reduce_task(stage: Stage, work: Work, blocks: Sequence[Block], ends: Sequence[int]) -> None:
+def reduce_task(
+    stage: Stage, work: TaskContext, blocks: Sequence[Block], ends: Sequence[int]
+) -> None:
     """Reduce one partition, and drop the results into the buckets that end at those orders."""
-    portions = groups_in(blocks, work.depot)
+    portions = groups_in(blocks, work.block_io)
     if work.measures and not stage.combines:
         portions = _measured(portions, work)
     for rows in Reduction.reducing(stage).over(portions, work, units=1):
@@ -102,12 +106,12 @@ def reduce_task(stage: Stage, work: Work, blocks: Sequence[Block], ends: Sequenc
 
 
 def reroute_task(
-    _: None, work: Work, blocks: Sequence[Block], partitions: int, by_hash: bool
+    _: None, work: TaskContext, blocks: Sequence[Block], partitions: int, by_hash: bool
 ) -> None:
     """Route blocks again: by their stable hash, or else by dealing out keys as they come."""
     numbers: dict[Any, int] = {}
-    for some in fitting(blocks, work.depot.limit):
-        rows = regroup(work.depot.get(some))
+    for some in fitting(blocks, work.block_io.limit):
+        rows = regroup(work.block_io.get(some))
         dealt = (numbers.setdefault(key, len(numbers)) for key in rows.keys)
         places = stable_hashes(rows.keys) if by_hash else dealt
         for place, piece in scatter(rows, places, partitions):
@@ -122,7 +126,7 @@ def _used_up(groups: Sequence[Any]) -> Iterable[Any]:
     return map(list.pop, repeat(groups, len(groups)))
 
 
-def _measured(portions: Iterable[Rows], work: Work) -> Iterator[Rows]:
+def _measured(portions: Iterable[Rows], work: TaskContext) -> Iterator[Rows]:
     for rows in portions:
         sizes = list(map(len, rows.values))
         if (most := max(sizes)) > work.report.largest[0]:

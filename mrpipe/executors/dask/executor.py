@@ -11,7 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from mrpipe.engine.executor import Executor, Options, worker_count
-from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.engine.tasks.report import Report
+from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import UsageError, WorkerError
 from mrpipe.executors.dask.worker_store import WorkerMemory
 from mrpipe.executors.environment import Observer

@@ -17,13 +17,14 @@ from secrets import randbits
 from time import monotonic
 from typing import Any, TypeVar
 
-from mrpipe.code.pickled import Parcel
+from mrpipe.code.pickled import Pickled
 from mrpipe.engine import context
 from mrpipe.engine.failures import Failure
 from mrpipe.engine.scheduling.runner import Abandoned
-from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.engine.tasks.report import Report
+from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import LostBlockError
-from mrpipe.executors.environment import Surroundings
+from mrpipe.executors.environment import CallerEnvironment
 
 T = TypeVar("T")
 
@@ -33,42 +34,48 @@ _SECONDS_BETWEEN_SWEEPS = 5
 
 
 @dataclass
-class _Guest:
+class _ClientState:
     """What one Dask client has here."""
 
-    parcels: dict[str, Parcel] = field(default_factory=dict)
-    shelves: dict[str, set[int]] = field(default_factory=dict)
+    pickles_by_token: dict[str, Pickled] = field(default_factory=dict)
+    run_stores: dict[str, set[int]] = field(default_factory=dict)
     per_worker: frozenset[str] = frozenset()
 
 
-class Resident:
+class WorkerExtension:
     def __init__(self, worker: Any) -> None:
         self.worker = worker
-        self.guests: dict[str, _Guest] = {}
-        self.adopted: Surroundings | None = None
+        self.clients: dict[str, _ClientState] = {}
+        self.adopted: CallerEnvironment | None = None
         self._dropped: deque[str] = deque(maxlen=1000)  # A cancelled task may come later.
         self._sweeping: asyncio.Task[None] | None = None
         worker.extensions[NAME], worker.handlers[NAME] = self, self.answer
 
-    def guest(self, client: str) -> _Guest:
-        guest = self.guests.setdefault(client, _Guest())
+    def client_state(self, client: str) -> _ClientState:
+        client_state = self.clients.setdefault(client, _ClientState())
         if self._sweeping is None or self._sweeping.done():
             self._sweeping = asyncio.create_task(self._sweep())
-        return guest
+        return client_state
 
     def receive(self, client: str, packed: bytes) -> None:
-        parcel, per_worker = pickle.loads(packed)
-        guest = self.guest(client)
-        if parcel.token not in self._dropped and parcel.token not in guest.parcels:
-            guest.parcels[parcel.token], guest.per_worker = parcel, per_worker
+        pickled, per_worker = pickle.loads(packed)
+        client_state = self.client_state(client)
+        if (
+            pickled.token not in self._dropped
+            and pickled.token not in client_state.pickles_by_token
+        ):
+            client_state.pickles_by_token[pickled.token], client_state.per_worker = (
+                pickled,
+                per_worker,
+            )
             self._keep_wanted_values()
 
-    async def put(self, client: str, shelf: str, data: bytes) -> int:
-        if shelf in self._dropped:
+    async def put(self, client: str, run_store: str, data: bytes) -> int:
+        if run_store in self._dropped:
             raise LostBlockError("The run is over, and takes no more blocks.")
         number = randbits(63)
         self.worker.data[NAME, number] = data
-        self.guest(client).shelves.setdefault(shelf, set()).add(number)
+        self.client_state(client).run_stores.setdefault(run_store, set()).add(number)
         return number
 
     def read(self, numbers: Sequence[int]) -> list[bytes] | None:
@@ -89,14 +96,16 @@ class Resident:
 
     def drop(self, client: str, tokens: Collection[str]) -> None:
         """Let go of these parcels and shelves."""
-        guest = self.guests.get(client, _Guest())
+        client_state = self.clients.get(client, _ClientState())
         self._dropped.extend(tokens)
         for token in tokens:
-            guest.parcels.pop(token, None)
-            self._delete(guest.shelves.pop(token, ()))
+            client_state.pickles_by_token.pop(token, None)
+            self._delete(client_state.run_stores.pop(token, ()))
 
     def _keep_wanted_values(self) -> None:
-        context.keep_only({token for guest in self.guests.values() for token in guest.per_worker})
+        context.keep_only(
+            {token for client_state in self.clients.values() for token in client_state.per_worker}
+        )
 
     def _delete(self, numbers: Collection[int]) -> None:
         for number in numbers:
@@ -105,19 +114,19 @@ class Resident:
 
     async def _sweep(self) -> None:
         """A caller that was killed cannot clean up, so ask the scheduler who has left."""
-        while self.guests:
+        while self.clients:
             await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS)
-            for client in list(self.guests):
+            for client in list(self.clients):
                 with suppress(OSError, RuntimeError):  # The worker is closing.
                     events = await self.worker.scheduler.events(topic=client)
                     if events and events[-1][1].get("action") == "remove-client":
-                        self.drop(client, list(self.guests[client].shelves))
-                        del self.guests[client]
+                        self.drop(client, list(self.clients[client].run_stores))
+                        del self.clients[client]
                         self._keep_wanted_values()
 
 
-def resident(worker: Any) -> Resident:
-    return worker.extensions.get(NAME) or Resident(worker)
+def extension_of(worker: Any) -> WorkerExtension:
+    return worker.extensions.get(NAME) or WorkerExtension(worker)
 
 
 def on_loop(worker: Any, work: Coroutine[Any, Any, T]) -> T:
@@ -130,16 +139,16 @@ def on_loop(worker: Any, work: Coroutine[Any, Any, T]) -> T:
 
 def receive(client: str, packed: bytes, dask_worker: Any) -> tuple[int, int]:
     """Take a stage's functions. Returns the version of Python, which must be the caller's."""
-    resident(dask_worker).receive(client, packed)
+    extension_of(dask_worker).receive(client, packed)
     return sys.version_info[:2]
 
 
-async def hold(client: str, shelf: str, data: bytes, dask_worker: Any) -> int:
-    return await resident(dask_worker).put(client, shelf, data)
+async def hold(client: str, run_store: str, data: bytes, dask_worker: Any) -> int:
+    return await extension_of(dask_worker).put(client, run_store, data)
 
 
 def drop(client: str, tokens: Collection[str], dask_worker: Any) -> None:
-    resident(dask_worker).drop(client, tokens)
+    extension_of(dask_worker).drop(client, tokens)
 
 
 async def wait_for_end(keys: Collection[str], seconds: float, dask_worker: Any) -> None:
@@ -149,7 +158,7 @@ async def wait_for_end(keys: Collection[str], seconds: float, dask_worker: Any) 
 
 
 @dataclass
-class Errand:
+class RemoteTask:
     """A task, without its functions unless they are in `packed`. Unpickling it runs it.
 
     So the scheduler sees only `pickle.loads` and bytes: it can mistake no data for a task or a
@@ -157,13 +166,13 @@ class Errand:
     """
 
     task: Task
-    surroundings: Surroundings | None
+    caller_environment: CallerEnvironment | None
     client: str
     key: str
     packed: bytes | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        bare = replace(self.task, shared=Parcel())
+        bare = replace(self.task, shared=Pickled())
         return _run, (self.task.shared.token, vars(replace(self, task=bare)))
 
 
@@ -171,16 +180,19 @@ def _run(token: str, fields: dict[str, Any]) -> bytes | None:
     """The pickled report, or None if the task has to be sent again, with its functions."""
     from distributed import get_worker
 
-    worker, errand = get_worker(), Errand(**fields)
-    home, task = on_loop(worker, _prepared(worker, errand)), errand.task
+    worker, remote_task = get_worker(), RemoteTask(**fields)
+    home, task = on_loop(worker, _prepared(worker, remote_task)), remote_task.task
     try:
-        task.shared = home.guests[errand.client].parcels[token]
+        task.shared = home.clients[remote_task.client].pickles_by_token[token]
     except KeyError:
         return None
-    if errand.surroundings is not None and errand.surroundings != home.adopted:
-        errand.surroundings.adopt()
-        home.adopted = errand.surroundings
-    state = worker.state.tasks[errand.key]
+    if (
+        remote_task.caller_environment is not None
+        and remote_task.caller_environment != home.adopted
+    ):
+        remote_task.caller_environment.adopt()
+        home.adopted = remote_task.caller_environment
+    state = worker.state.tasks[remote_task.key]
 
     def give_up(_: int) -> None:
         if state.state == "cancelled":
@@ -192,16 +204,16 @@ def _run(token: str, fields: dict[str, Any]) -> bytes | None:
     except Abandoned:
         return None
     except KeyboardInterrupt as interrupt:  # From user code. It would close the worker.
-        report = Report(failure=Failure(interrupt, task.phase, order=task.floor[1]))
+        report = Report(failure=Failure(interrupt, task.phase, order=task.earliest_rank[1]))
     return pickle.dumps(report, protocol=5)
 
 
-async def _prepared(worker: Any, errand: Errand) -> Resident:
-    if errand.packed is not None:
-        resident(worker).receive(errand.client, errand.packed)
+async def _prepared(worker: Any, remote_task: RemoteTask) -> WorkerExtension:
+    if remote_task.packed is not None:
+        extension_of(worker).receive(remote_task.client, remote_task.packed)
     # The scheduler must hear of this before the task can crash, or another would get the blame.
-    worker.log_event(worker.address, {STARTED: errand.key})
+    worker.log_event(worker.address, {STARTED: remote_task.key})
     deadline = monotonic() + 0.1
     while worker.batched_stream.buffer and monotonic() < deadline:
         await asyncio.sleep(0.001)
-    return resident(worker)
+    return extension_of(worker)

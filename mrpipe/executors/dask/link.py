@@ -23,18 +23,19 @@ from weakref import WeakKeyDictionary, finalize
 
 from distributed import KilledWorker
 
-from mrpipe.code.pickled import Parcel
+from mrpipe.code.pickled import Pickled
 from mrpipe.engine import context
-from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.engine.tasks.report import Report
+from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import WorkerError
-from mrpipe.executors.dask import extension as residents
-from mrpipe.executors.dask.extension import Errand
-from mrpipe.executors.environment import Observer, Surroundings
-from mrpipe.executors.thread_pool import SHUT_DOWN, Ticket, some_done
+from mrpipe.executors.dask import extension
+from mrpipe.executors.dask.extension import RemoteTask
+from mrpipe.executors.environment import CallerEnvironment, Observer
+from mrpipe.executors.thread_pool import SHUT_DOWN, InterruptSafeFuture, some_done
 from mrpipe.text import printable, show
 
 T = TypeVar("T")
-Work = Coroutine[Any, Any, T]
+Call = Coroutine[Any, Any, T]
 
 _SECONDS_OF_GRACE = 1  # For workers to stop a task or clean up, before the caller moves on.
 
@@ -50,12 +51,12 @@ class Link:
         self._loop = client.loop.asyncio_loop
         self._started, self._observer = started, observer
         self._generation = observer.look().generation if observer else 0
-        self._seen: WeakKeyDictionary[Parcel, Surroundings | None] = WeakKeyDictionary()
+        self._seen: WeakKeyDictionary[Pickled, CallerEnvironment | None] = WeakKeyDictionary()
         self._tokens: set[str] = set()
-        self._parcels: dict[str, bytes] = {}
+        self._pickles_by_token: dict[str, bytes] = {}
         self._sending: dict[str, asyncio.Future[None]] = {}
-        self._errands: dict[Future[Report], tuple[Errand, Work[Report]]] = {}
-        self._busy: dict[Work[Any], asyncio.Future[Any]] = {}
+        self._remote_tasks: dict[Future[Report], tuple[RemoteTask, Call[Report]]] = {}
+        self._busy: dict[Call[Any], asyncio.Future[Any]] = {}
         self._lock = threading.RLock()
         self._closed = False
 
@@ -78,19 +79,19 @@ class Link:
         self._empty_since = None if workers else self._empty_since or monotonic()
 
     def submit(self, task: Task) -> Future[Report]:
-        surroundings, packed = self._share(task.shared)
-        errand = Errand(task, surroundings, self.client.id, _key(task))
-        ticket, work = Ticket(), self._run(errand, packed)
+        caller_environment, packed = self._share(task.shared)
+        remote_task = RemoteTask(task, caller_environment, self.client.id, _key(task))
+        future, work = InterruptSafeFuture(), self._run(remote_task, packed)
 
         def finish(ended: asyncio.Future[Report]) -> None:
-            del self._errands[ticket]
-            ticket.finish(
+            del self._remote_tasks[future]
+            future.finish(
                 self.broken() if ended.cancelled() else ended.exception() or ended.result()
             )
 
-        self._errands[ticket] = errand, work
+        self._remote_tasks[future] = remote_task, work
         self._start(work, finish)
-        return ticket
+        return future
 
     def wait(self, futures: Collection[Future[Report]], patience: float) -> list[Future[Report]]:
         """As `Executor.wait`. It raises after `patience` seconds with no worker."""
@@ -108,10 +109,10 @@ class Link:
 
     def cancel(self, futures: Collection[Future[Report]]) -> None:
         """A thread cannot be killed, but a task looks between records whether it is wanted."""
-        if running := list(filter(None, map(self._errands.get, futures))):
+        if running := list(filter(None, map(self._remote_tasks.get, futures))):
             self._stop([work for _, work in running])
-            keys = [errand.key for errand, _ in running]
-            self.tidy(self.on_workers(residents.wait_for_end, keys, _SECONDS_OF_GRACE))
+            keys = [remote_task.key for remote_task, _ in running]
+            self.tidy(self.on_workers(extension.wait_for_end, keys, _SECONDS_OF_GRACE))
 
     def own(self, token: str) -> str:
         """Note that workers keep something under this token, until `drop` or `close`."""
@@ -120,9 +121,9 @@ class Link:
 
     async def drop(self, tokens: Collection[str]) -> None:
         for token in tokens:
-            self._parcels.pop(token, None)
+            self._pickles_by_token.pop(token, None)
             self._sending.pop(token, None)
-        await self.on_workers(residents.drop, self.client.id, tokens)
+        await self.on_workers(extension.drop, self.client.id, tokens)
         self._tokens.difference_update(tokens)
 
     async def on_workers(
@@ -132,7 +133,7 @@ class Link:
         run = partial(self.client.run, workers=workers, on_error="return", asynchronous=True)
         return dict(await run(function, *arguments))
 
-    def call(self, work: Work[T]) -> T:
+    def call(self, work: Call[T]) -> T:
         ended: SimpleQueue[asyncio.Future[T]] = SimpleQueue()
         try:
             self._start(work, ended.put)
@@ -145,12 +146,12 @@ class Link:
             self._stop([work])
         raise self.broken()
 
-    def soon(self, chore: Work[Any]) -> None:
+    def soon(self, chore: Call[Any]) -> None:
         """Clean up in the background. On a cluster that is gone there is nothing to clean."""
         with suppress(WorkerError):
             self._start(chore, lambda _: None)
 
-    def tidy(self, chore: Work[Any]) -> None:
+    def tidy(self, chore: Call[Any]) -> None:
         """As `soon`, but wait for it a moment."""
         ended: SimpleQueue[object] = SimpleQueue()
         with suppress(WorkerError, Empty):
@@ -176,19 +177,19 @@ class Link:
             self._closed = True
             self._stop(self._busy)
 
-    def _start(self, work: Work[T], then: Callable[[asyncio.Future[T]], object]) -> None:
+    def _start(self, work: Call[T], then: Callable[[asyncio.Future[T]], object]) -> None:
         if not self.alive or self._loop.is_closed():
             work.close()
             raise self.broken()
         self._loop.call_soon_threadsafe(lambda: self._begin(work).add_done_callback(then))
 
-    def _begin(self, work: Work[T]) -> asyncio.Future[T]:
+    def _begin(self, work: Call[T]) -> asyncio.Future[T]:
         """On the loop."""
         future = self._busy[work] = _heeded(work)
         future.add_done_callback(lambda _: self._busy.pop(work))
         return future
 
-    def _stop(self, works: Collection[Work[Any]]) -> None:
+    def _stop(self, works: Collection[Call[Any]]) -> None:
         def cancel() -> None:
             for future in filter(None, map(self._busy.get, works)):
                 future.cancel()
@@ -199,7 +200,7 @@ class Link:
     async def _workers(self) -> list[dict[str, Any]]:
         return list((await self.client.scheduler.identity())["workers"].values())
 
-    def _follow(self) -> Surroundings | None:
+    def _follow(self) -> CallerEnvironment | None:
         """Look at the caller, and replace workers that hold modules which it has since reloaded."""
         now = self._observer.look() if self._observer else None
         if now is not None and self._generation < now.generation:
@@ -210,22 +211,22 @@ class Link:
     async def _restart(self) -> None:
         await self.client.restart_workers(list(await self.client.scheduler.ncores()))
 
-    def _share(self, parcel: Parcel) -> tuple[Surroundings | None, bytes]:
+    def _share(self, pickled: Pickled) -> tuple[CallerEnvironment | None, bytes]:
         """The surroundings of a stage, and its functions, which workers free when the caller does.
 
         After a step in the caller a stage has a new parcel, though it may keep its token.
         """
         with self._lock:
-            if parcel not in self._seen:
-                self._seen[parcel] = self._follow()
-            if (token := parcel.token) not in self._parcels:
-                packed = pickle.dumps((parcel, context.live_tokens()), protocol=5)
-                self._parcels[self.own(token)] = packed
-                finalize(parcel, lambda: self.soon(self.drop([token]))).atexit = False
-            return self._seen[parcel], self._parcels[token]
+            if pickled not in self._seen:
+                self._seen[pickled] = self._follow()
+            if (token := pickled.token) not in self._pickles_by_token:
+                packed = pickle.dumps((pickled, context.live_tokens()), protocol=5)
+                self._pickles_by_token[self.own(token)] = packed
+                finalize(pickled, lambda: self.soon(self.drop([token]))).atexit = False
+            return self._seen[pickled], self._pickles_by_token[token]
 
     async def _send(self, packed: bytes) -> None:
-        answers = await self.on_workers(residents.receive, self.client.id, packed)
+        answers = await self.on_workers(extension.receive, self.client.id, packed)
         for address, answer in answers.items():
             # A worker that has just died is passed over. Its successor will ask.
             if not isinstance(answer, OSError) and answer != sys.version_info[:2]:
@@ -235,21 +236,21 @@ class Link:
                     f"the caller's mrpipe, on Python {sys.version_info[0]}.{sys.version_info[1]}."
                 )
 
-    async def _run(self, errand: Errand, packed: bytes) -> Report:
-        if (token := errand.task.shared.token) not in self._sending:
+    async def _run(self, remote_task: RemoteTask, packed: bytes) -> Report:
+        if (token := remote_task.task.shared.token) not in self._sending:
             self._sending[token] = self._begin(self._send(packed))
         # One worker that is too busy to answer must not hold up the others.
         sending = self._sending[token]
         if (await asyncio.wait([sending], timeout=5))[0]:
             sending.result()
-        while (answer := await self._attempt(errand)) is None:
-            errand.key, errand.packed = _key(errand.task), packed
+        while (answer := await self._attempt(remote_task)) is None:
+            remote_task.key, remote_task.packed = _key(remote_task.task), packed
         report: Report = pickle.loads(answer)
         return report
 
-    async def _attempt(self, errand: Errand) -> bytes | None:
+    async def _attempt(self, remote_task: RemoteTask) -> bytes | None:
         """The pickled report, or None if the task never began and has to be sent again."""
-        future = self._submit(errand.key, pickle.dumps(errand, protocol=5))
+        future = self._submit(remote_task.key, pickle.dumps(remote_task, protocol=5))
         try:
             # If a worker dies just as its result is fetched, the scheduler dials it for half a
             # minute, though the task has long run again. So after a while, ask a second time.
@@ -270,20 +271,20 @@ class Link:
         if isinstance(error, KilledWorker):
             # Dask gives up on the tasks that only waited on the dying worker, too.
             events = await self.client.scheduler.events(topic=error.last_worker.address)
-            begun = {each.get(residents.STARTED) for _, each in events if isinstance(each, dict)}
-            if begun - {None} and errand.key not in begun:
+            begun = {each.get(extension.STARTED) for _, each in events if isinstance(each, dict)}
+            if begun - {None} and remote_task.key not in begun:
                 return None
             raise WorkerError(
                 f"A Dask worker died each time it ran "
-                f"{printable(errand.task.label)}. Look there for a crash in native code, a call "
-                "of os._exit, or a record that takes more memory than a worker has."
+                f"{printable(remote_task.task.label)}. Look there for a crash in native code, "
+                "a call of os._exit, or a record that takes more memory than a worker has."
             )
         raise error or self.broken()
 
-    def _submit(self, key: str, errand: bytes) -> Any:
+    def _submit(self, key: str, remote_task: bytes) -> Any:
         # With no `fifo_timeout`, tasks run in the order given.
-        submit = partial(self.client.submit, pickle.loads, errand, key=key, fifo_timeout=0)
-        if len(errand) < 2**20:
+        submit = partial(self.client.submit, pickle.loads, remote_task, key=key, fifo_timeout=0)
+        if len(remote_task) < 2**20:
             return submit()
         with warnings.catch_warnings():  # Dask advises against input that comes from the caller.
             warnings.filterwarnings("ignore", "Sending large graph")

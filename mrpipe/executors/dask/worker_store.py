@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from toolz import groupby
 
 from mrpipe.errors import LostBlockError, WorkerError
-from mrpipe.executors.dask.extension import NAME, hold, on_loop, resident
-from mrpipe.stores.store import Shelf, Store
+from mrpipe.executors.dask.extension import NAME, extension_of, hold, on_loop
+from mrpipe.stores.store import RunStore, Store
 from mrpipe.text import show
 
 if TYPE_CHECKING:
@@ -35,12 +35,12 @@ class LostWorkerError(LostBlockError, WorkerError):
 class WorkerMemory(Store):
     link: Link
 
-    def open(self) -> Shelf:
+    def open(self) -> RunStore:
         return _FromCaller(self.link, self.link.own(os.urandom(16).hex()))
 
 
 @dataclass(frozen=True)
-class _FromCaller(Shelf):
+class _FromCaller(RunStore):
     """Goes through the scheduler, since that may be all that the caller can reach."""
 
     link: Link
@@ -81,14 +81,16 @@ class _FromCaller(Shelf):
         await asyncio.gather(*asked, return_exceptions=True)
 
 
-class _FromTask(Shelf):
+class _FromTask(RunStore):
     def __init__(self, client: str, token: str) -> None:
         from distributed import get_worker
 
         self._client, self._token, self._worker = client, token, get_worker()
 
     def put(self, data: bytes) -> Name:
-        number = on_loop(self._worker, resident(self._worker).put(self._client, self._token, data))
+        number = on_loop(
+            self._worker, extension_of(self._worker).put(self._client, self._token, data)
+        )
         return self._worker.address, number, len(data)
 
     def get(self, names: Sequence[Name]) -> Iterator[bytes]:
@@ -104,7 +106,7 @@ class _FromTask(Shelf):
     async def _ask(self, address: str, numbers: list[int]) -> Any:
         if address != self._worker.address:
             return await getattr(self._worker.rpc(address), NAME)(numbers=numbers)
-        blocks = resident(self._worker).read(numbers)
+        blocks = extension_of(self._worker).read(numbers)
         return None if blocks is None else {"data": b"".join(blocks)}
 
 

@@ -13,22 +13,23 @@ from time import monotonic
 from typing import Unpack
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from mrpipe.code.pickled import Parcel
+from mrpipe.code.pickled import Pickled
 from mrpipe.engine.executor import Options, worker_count
 from mrpipe.engine.memory import machine_memory
 from mrpipe.engine.session import log_event
-from mrpipe.engine.tasks.task import Report, Task
+from mrpipe.engine.tasks.report import Report
+from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import WorkerError
-from mrpipe.executors.environment import Observer, Surroundings
+from mrpipe.executors.environment import CallerEnvironment, Observer
 from mrpipe.executors.processes.worker import Worker
-from mrpipe.executors.thread_pool import SHUT_DOWN, Crewed, Hand, some_done
+from mrpipe.executors.thread_pool import SHUT_DOWN, PooledExecutor, Slot, some_done
 from mrpipe.text import counted, printable, show
 
 _SECONDS_TO_START = 60
 _SECONDS_OF_GRACE = 0.2  # A cancelled task that ends this soon keeps its warm worker.
 
 
-class Processes(Crewed):
+class Processes(PooledExecutor):
     """Runs on worker processes, from a script, a notebook or anywhere else.
 
     A task whose worker dies runs again, up to `retries` times. One that takes over `timeout`
@@ -59,25 +60,25 @@ class Processes(Crewed):
         self.memory = self.memory or machine_memory() // 2
         self.task_seconds = min(0.5, (timeout or 4) / 8)
         self._observer, self._observing = Observer(), threading.RLock()
-        self._seen: WeakKeyDictionary[Parcel, Surroundings] = WeakKeyDictionary()
+        self._seen: WeakKeyDictionary[Pickled, CallerEnvironment] = WeakKeyDictionary()
 
     def submit(self, task: Task) -> Future[Report]:
         with self._observing:
             if task.shared not in self._seen:
                 self._seen[task.shared] = self._observer.look()
-            surroundings = self._seen[task.shared]
-        return self._enqueue((task, surroundings))
+            caller_environment = self._seen[task.shared]
+        return self._enqueue((task, caller_environment))
 
     def cancel(self, futures: Collection[Future[Report]]) -> None:
         running = {future for future in futures if not future.cancel()}
         grace = monotonic() + _SECONDS_OF_GRACE
         while running:  # To the end, so that none of them writes after the run has cleaned up.
             running.difference_update(some_done(running, 0.05))
-            for hand in self._crew.hands if self._crew and monotonic() > grace else ():
-                if isinstance(hand, _Supervisor):
-                    hand.abandon(running)
+            for slot in self._pool.slots if self._pool and monotonic() > grace else ():
+                if isinstance(slot, _Supervisor):
+                    slot.abandon(running)
 
-    def _hand(self) -> Hand:
+    def _new_slot(self) -> Slot:
         return _Supervisor(self.retries, self.timeout)
 
 
@@ -85,13 +86,13 @@ class _Died(Exception):
     """The worker is gone."""
 
 
-class _Supervisor(Hand):
+class _Supervisor(Slot):
     """Keeps one worker alive, and remembers what it has been sent."""
 
     _ready: bool
-    _surroundings: Surroundings | None
+    _caller_environment: CallerEnvironment | None
     _sent: set[str]
-    _parcels: WeakValueDictionary[str, Parcel]
+    _pickles_by_token: WeakValueDictionary[str, Pickled]
 
     def __init__(self, retries: int, timeout: float | None) -> None:
         self._retries, self._timeout = retries, timeout
@@ -104,17 +105,17 @@ class _Supervisor(Hand):
         with suppress(OSError):  # The first task tries again, and has someone to tell.
             self._worker = Worker()
 
-    def run(self, item: tuple[Task, Surroundings]) -> Report:
-        task, surroundings = item
+    def run(self, item: tuple[Task, CallerEnvironment]) -> Report:
+        task, caller_environment = item
         old = (
-            self._surroundings is not None
-            and self._surroundings.generation < surroundings.generation
+            self._caller_environment is not None
+            and self._caller_environment.generation < caller_environment.generation
         )
         if self._worker is not None and (old or self._worker.process.poll() is not None):
             self._retire()
         for attempt in range(self._retries + 1):
             try:
-                return self._attempt(task, surroundings)
+                return self._attempt(task, caller_environment)
             except _Died:
                 started, how = self._ready, self._retire(patience=1)
             except BaseException:
@@ -148,22 +149,22 @@ class _Supervisor(Hand):
         return True
 
     def leave(self) -> None:
-        self._retire(patience=1 if self._surroundings else 0)
+        self._retire(patience=1 if self._caller_environment else 0)
 
-    def _attempt(self, task: Task, surroundings: Surroundings) -> Report:
+    def _attempt(self, task: Task, caller_environment: CallerEnvironment) -> Report:
         worker = self._worker = self._worker or Worker()
         if not self._ready:
             self._receive(worker, _SECONDS_TO_START, "A worker process did not start")
             self._ready = True
-        self._parcels[token := task.shared.token] = task.shared
-        stale = self._sent - set(self._parcels)
+        self._pickles_by_token[token := task.shared.token] = task.shared
+        stale = self._sent - set(self._pickles_by_token)
         message = (
-            replace(task, shared=Parcel()) if token in self._sent else task,
+            replace(task, shared=Pickled()) if token in self._sent else task,
             token,
             stale,
-            None if surroundings is self._surroundings else surroundings,
+            None if caller_environment is self._caller_environment else caller_environment,
         )
-        self._surroundings = surroundings
+        self._caller_environment = caller_environment
         self._sent = (self._sent - stale) | {token}
         try:
             worker.pipe.send_bytes(pickle.dumps(message, protocol=5))
@@ -203,9 +204,9 @@ class _Supervisor(Hand):
 
     def _forget(self) -> None:
         self._ready = False
-        self._surroundings = None
+        self._caller_environment = None
         self._sent = set()
-        self._parcels = WeakValueDictionary()
+        self._pickles_by_token = WeakValueDictionary()
 
 
 def _place(task: Task) -> str:

@@ -16,7 +16,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from mrpipe.code.pickled import Parcel
+from mrpipe.code.pickled import Pickled
 from mrpipe.code.users_code import PACKAGE_FOLDER
 
 
@@ -94,21 +94,21 @@ def serve(pipe_handle: int, lifeline_handle: int) -> None:
     kind = getattr(connection, "PipeConnection", connection.Connection)
     pipe = kind(pipe_handle)
     _end_with_caller(kind(lifeline_handle, writable=False))
-    parcels: dict[str, Parcel] = {}
+    pickles_by_token: dict[str, Pickled] = {}
     with suppress(EOFError, OSError):
         pipe.send_bytes(b"")
         while True:
-            pipe.send_bytes(_answer(parcels, *pickle.loads(pipe.recv_bytes())))
+            pipe.send_bytes(_answer(pickles_by_token, *pickle.loads(pipe.recv_bytes())))
 
 
 def _answer(
-    parcels: dict[str, Parcel], task: Any, token: str, stale: set[str], around: Any
+    pickles_by_token: dict[str, Pickled], task: Any, token: str, stale: set[str], around: Any
 ) -> bytes:
     for each in stale:
-        del parcels[each]
+        del pickles_by_token[each]
     if around is not None:
         around.adopt()
-    task.shared = parcels.setdefault(token, task.shared)
+    task.shared = pickles_by_token.setdefault(token, task.shared)
     try:
         return pickle.dumps(task(), protocol=5)
     except KeyboardInterrupt as interrupt:  # Raised by user code: no signal comes this way.
