@@ -40,6 +40,13 @@ class Split(ABC):
     def read(self, reject: Reject) -> Iterable[tuple[Any, Any]]:
         """Its records, in order and lazily. Whatever `reject` raises must pass through."""
 
+    def divide(self, pieces: int) -> Sequence[Split]:
+        """About `pieces` consecutive smaller splits that have exactly the same records.
+
+        The engine uses them to keep many workers busy on a small input of slow records.
+        """
+        return [self]
+
     def locate(self, key: Any) -> str:
         """Where a person finds the record, as in `a.txt, line 7`. Asked once, when a run fails."""
         return str(self)

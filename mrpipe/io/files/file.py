@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,10 +12,9 @@ from functools import lru_cache
 from typing import IO, Any
 
 from mrpipe.errors import ReadError
+from mrpipe.io.files.compression import decompressing
 from mrpipe.io.files.places import Place
 from mrpipe.text import printable, show
-
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zip": "zipfile"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,7 @@ class File:
     name: str
     place: Place
     size: int
+    codec: str | None = None
     member: str | None = None
     stamp: bytes = field(default_factory=lambda: os.urandom(8), repr=False)
 
@@ -37,9 +36,9 @@ class File:
         return printable(self.name)
 
     @property
-    def codec(self) -> str | None:
-        """The module that decompresses it."""
-        return _CODECS.get(os.path.splitext(self.place.path)[1].lower())
+    def seekable(self) -> bool:
+        """Whether reading can start in the middle without reading all that comes before."""
+        return not self.codec
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -54,11 +53,7 @@ class File:
             archive = copy(_archive(self.place, self.stamp))
             archive.fp = stream
             return archive.open(self.member)
-        opened = importlib.import_module(codec).open(stream)
-        if codec != "gzip":
-            # These take a damaged second stream for trailing rubbish, and drop it and all the rest.
-            opened._buffer.raw._trailing_error = ()
-        return opened
+        return decompressing(stream, codec)
 
 
 @lru_cache(maxsize=2)
@@ -96,7 +91,7 @@ def _decompressing(file: File) -> Iterator[None]:
 
 def members(file: File, is_clutter: Callable[[str], object]) -> list[File]:
     """The files in a zip archive, in reading order. Any other file is its own one member."""
-    if file.codec != "zipfile":
+    if file.codec != "zip":
         return [file]
     with _decompressing(file):
         entries = [

@@ -116,13 +116,19 @@ def _lines_before(block: bytes, index: int) -> bytes:
 
 
 def lines(
-    file: File, encoding: str, start: int = 0, stop: int | None = None, *, ends: bool = False
+    file: File,
+    encoding: str,
+    start: int = 0,
+    stop: int | None = None,
+    *,
+    ends: bool = False,
+    errors: str = "strict",
 ) -> Iterator[tuple[list[int], list[str]]]:
     """The offsets and the text of each block's lines, with their endings if `ends`."""
     codec = encoding if is_splittable(encoding) else "utf-8"
     for offset, block in blocks(file, encoding, start, stop):
         try:
-            text = block.decode(codec)
+            text = block.decode(codec, errors)
         except UnicodeDecodeError as error:
             good = _lines_before(block, error.start)
             yield _split(offset, good, good.decode(codec), ends)

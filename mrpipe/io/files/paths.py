@@ -5,13 +5,15 @@ from __future__ import annotations
 import errno
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import PurePath
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from mrpipe.io.files import manifest
+from mrpipe.io.files.compression import codec_of
 from mrpipe.io.files.file import File, members
-from mrpipe.io.files.places import PathLike, Place, place
+from mrpipe.io.files.places import PathLike, Place, StorageOptions, place
 from mrpipe.text import printable
 
 Paths: TypeAlias = "PathLike | Iterable[PathLike]"
@@ -24,19 +26,24 @@ _CLUTTER = re.compile(
 )
 
 
-def anchor(paths: Paths) -> tuple[Place, ...]:
+def anchor(paths: Paths, storage_options: StorageOptions = None) -> tuple[Place, ...]:
     """Fix what `paths` mean, whatever the working directory becomes, and check that they match."""
     many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
-    places = tuple(map(place, paths if many else [paths]))  # type: ignore[arg-type]
+    given: Any = paths if many else [paths]
+    places = tuple(place(path, storage_options) for path in given)
     if not places:
         raise FileNotFoundError(errno.ENOENT, "The list of paths to read is empty")
-    find(places)
+    find(places, None)
     return places
 
 
-def find(places: Sequence[Place]) -> list[File]:
+def find(places: Sequence[Place], compression: str | None = "infer") -> list[File]:
     """The files that are there now, in reading order."""
-    files = (file for given in places for file in _find(given))
+    files = (
+        replace(file, codec=codec_of(file.place, compression))
+        for given in places
+        for file in _find(given)
+    )
     return [member for file in files for member in members(file, _clutter_in)]
 
 

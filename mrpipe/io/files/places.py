@@ -7,6 +7,7 @@ import glob
 import io
 import os
 import stat
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import IO, Any, TypeAlias
 
@@ -14,6 +15,9 @@ from mrpipe.errors import UsageError
 from mrpipe.text import printable, show
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
+StorageOptions: TypeAlias = Mapping[str, Any] | None
+
+_BUCKET_PROTOCOLS = frozenset({"s3", "gs", "gcs", "abfs", "az", "oss", "oci"})
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,10 @@ class Place:
             raise OSError(errno.ESPIPE, cause, self.name)
         return status.st_size
 
+    def make_folder(self) -> None:
+        """Make this folder and those above it, but never a missing bucket."""
+        os.makedirs(self.path, exist_ok=True)
+
     def children(self) -> list[str]:
         return sorted(os.listdir(self.path))
 
@@ -101,6 +109,31 @@ class Remote(Place):
         info = self.fs.info(self.path)
         return None if info["type"] == "directory" else info["size"] or 0
 
+    def make_folder(self) -> None:
+        if _BUCKET_PROTOCOLS.isdisjoint(self.protocols):
+            self.fs.makedirs(self.path, exist_ok=True)
+            return
+        # An object store has no folders, and its `makedirs` would make the bucket.
+        bucket = self.path.partition("/")[0]
+        try:
+            self.fs.ls(self.path, refresh=True)
+        except FileNotFoundError:
+            if not self.fs.exists(bucket):
+                cause = f"The bucket {show(bucket)} does not exist. Check its name, or make it"
+                raise FileNotFoundError(errno.ENOENT, cause, self.name) from None
+        except PermissionError:
+            pass  # Leave to write does not imply leave to list.
+
+    @property
+    def basename(self) -> str:
+        path = self.path.partition("?")[0] if "http" in self.protocols else self.path
+        return path.rpartition("/")[2]
+
+    @property
+    def protocols(self) -> tuple[str, ...]:
+        protocol = self.fs.protocol
+        return (protocol,) if isinstance(protocol, str) else tuple(protocol)
+
     def children(self) -> list[str]:
         paths = {path.rstrip("/") for path in self.fs.ls(self.path, detail=False)}
         return sorted(path.rpartition("/")[2] for path in paths - {self.path.rstrip("/")})
@@ -115,15 +148,21 @@ class Remote(Place):
         return io.BytesIO(stream.getvalue()) if isinstance(stream, io.BytesIO) else stream
 
 
-def place(path: PathLike) -> Place:
-    """The place that a path or URL names, from the present working directory."""
+def place(path: PathLike, storage_options: StorageOptions = None) -> Place:
+    """The place that a path or URL names, from the present working directory.
+
+    `storage_options` go to a URL's fsspec filesystem. A local path has no use for them.
+    """
+    if not isinstance(storage_options, Mapping | None):
+        kind = type(storage_options).__name__
+        raise UsageError(f"storage_options= takes a dict of fsspec's options, not a {kind}.")
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else None
     if not name or not isinstance(name, str):
         raise UsageError(f"Expected a path or URL, as a str or a Path, but got {show(path)}.")
     if "://" in name:
         import fsspec
 
-        filesystem, inner = fsspec.core.url_to_fs(name)
+        filesystem, inner = fsspec.core.url_to_fs(name, **(storage_options or {}))
         return Remote(name, inner, filesystem)
     full = os.path.expanduser(name)
     return Place(name, full if os.path.isabs(full) else os.path.join(os.getcwd(), full))

@@ -1,4 +1,4 @@
-"""How files become splits: large ones are cut into spans, and small ones share a split."""
+"""How files become splits. A split is a span of one file, and depends on that file alone."""
 
 from __future__ import annotations
 
@@ -9,30 +9,53 @@ from itertools import chain
 from typing import Any, Self, TypeVar
 
 from mrpipe.errors import UsageError
+from mrpipe.io.files.compression import checked
 from mrpipe.io.files.file import File
 from mrpipe.io.files.paths import find, reach
 from mrpipe.io.files.places import Place
 from mrpipe.io.source import Reject, Source, Split, refuse
-from mrpipe.text import counted, show
+from mrpipe.text import show
 
 K = TypeVar("K")
 V = TypeVar("V")
 
-_SMALLEST_BATCH = 16 * 2**10
 
+@dataclass(frozen=True)
+class Grid:
+    """Byte positions at which a file is cut. They are the same for every file.
 
-def default_split_bytes(total: int) -> int:
-    """Small inputs are cut finely, and no split is large.
+    The step from one to the next is a power of two of about a quarter of the position, kept
+    between `smallest` and `largest`. So a small file is cut finely, and a large one into few parts.
 
-    >>> default_split_bytes(3), default_split_bytes(1600), default_split_bytes(10**12)
-    (1, 100, 8388608)
+    >>> Grid(2, 4).edges(0, 27)
+    [0, 2, 4, 6, 8, 10, 12, 14, 16, 20, 24, 27]
     """
-    return max(1, min(total // 16, 8 * 2**20))
+
+    smallest: int
+    largest: int
+
+    def after(self, position: int) -> int:
+        """The first edge past this position."""
+        step = min(max((1 << position.bit_length()) >> 3, self.smallest), self.largest)
+        return (position // step + 1) * step
+
+    def edges(self, start: int, stop: int) -> list[int]:
+        """`start`, the edges between the two positions, and `stop`."""
+        edges = [start]
+        while edges[-1] < stop:
+            edges.append(min(self.after(edges[-1]), stop))
+        return edges
+
+
+SPLIT_GRID = Grid(64 * 2**10, 4 * 2**20)
 
 
 @dataclass(frozen=True)
 class Span:
-    """The records of a file whose positions are from `start` up to `stop`, or to its end."""
+    """The records of a file whose positions are from `start` up to `stop`, or to its end.
+
+    `size` is about how many of the file's bytes they take.
+    """
 
     file: File
     size: int
@@ -42,18 +65,17 @@ class Span:
 
 @dataclass(frozen=True, repr=False)
 class FileSource(Source[K, V]):
-    """A source whose format says how to cut one file, and how to read a span of it.
-
-    `grain` is the bytes of a file that make one batch. It follows from the files' sizes alone.
-    """
+    """A source whose format says how to cut one file into spans, and how to read a span."""
 
     places: tuple[Place, ...]
     split_bytes: int | None = field(default=None, kw_only=True)
+    compression: str | None = field(default="infer", kw_only=True)
     as_: str | None = field(default=None, kw_only=True)
 
     reader = ""
 
     def __post_init__(self) -> None:
+        checked(self.compression)
         size = self.split_bytes
         if size is not None and (not hasattr(size, "__index__") or size < 1):
             raise UsageError(f"split_bytes must be a whole number above 0, not {show(size)}.")
@@ -63,13 +85,24 @@ class FileSource(Source[K, V]):
         call = f"{self.reader}({show(names[0] if len(names) == 1 else names)})"
         return f"{call}.batches({self.as_!r})" if self.as_ else call
 
+    @property
+    def grid(self) -> Grid:
+        """The byte positions near which a file is cut into splits."""
+        return (
+            Grid(int(self.split_bytes), int(self.split_bytes)) if self.split_bytes else SPLIT_GRID
+        )
+
     @abstractmethod
-    def read(self, span: Span, grain: int, reject: Reject) -> Iterable[tuple[Any, Any]]:
+    def read(self, span: Span, reject: Reject) -> Iterable[tuple[Any, Any]]:
         """The span's records, or its batches."""
 
-    def cut(self, file: File, size: int, grain: int) -> Iterable[Span]:
-        """Divide an uncompressed file into spans of about `size` bytes, but no batch in two."""
+    def cut(self, file: File) -> Iterable[Span]:
+        """Cut a large, seekable file into spans, near the edges of `grid` and between batches."""
         return [Span(file, file.size)]
+
+    def divide(self, span: Span, pieces: int) -> Sequence[Span]:
+        """Cut a span into about `pieces` spans that have exactly its records, or its batches."""
+        return [span]
 
     def locate(self, file: File, key: Any) -> str:
         """Where a person finds the record that has this key."""
@@ -78,35 +111,29 @@ class FileSource(Source[K, V]):
     def files(self) -> Sequence[str]:
         return reach(self.places)
 
+    def find(self) -> list[File]:
+        """The files as they are now, in reading order."""
+        return find(self.places, self.compression)
+
     def splits(self) -> Sequence[Split]:
-        files = find(self.places)
-        size = self.split_bytes or default_split_bytes(sum(file.size for file in files))
-        grain = _grain(files)
-        spans = chain.from_iterable(
-            [Span(file, file.size)]
-            if file.codec or file.size <= size
-            else self.cut(file, size, grain)
-            for file in files
-        )
-        # A split must not carry the list of every path.
-        bare = replace(self, places=())
-        # A batch gives few pairs, so finer splits cost little, and let workers finish together.
-        shared = size // 4 if self.as_ and not self.split_bytes else size
-        return [Spans(bare, group, grain) for group in pack(spans, shared)]
+        bare = replace(self, places=())  # A split must not carry the list of every path.
+        small = self.grid.smallest
+        return [
+            FileSplit(bare, span)
+            for file in self.find()
+            for span in (
+                self.cut(file) if file.size > small and file.seekable else [Span(file, file.size)]
+            )
+        ]
 
     def __iter__(self) -> Iterator[tuple[K, V]]:
-        # Uncut, so that a preview never waits for a plan.
-        files = find(self.places)
-        return iter(Spans(self, [Span(f, f.size) for f in files], _grain(files)).read(refuse))
+        # The files are not cut, so that a preview never waits for that.
+        return chain.from_iterable(self.read(Span(f, f.size), refuse) for f in self.find())
 
     def _batched(self, as_: str) -> Self:
         if as_ not in ("arrow", "pandas"):
             raise UsageError(f"batches() takes 'arrow' or 'pandas', not {show(as_)}.")
         return replace(self, as_=as_)
-
-
-def _grain(files: Sequence[File]) -> int:
-    return max(_SMALLEST_BATCH, default_split_bytes(sum(file.size for file in files)))
 
 
 def pack(spans: Iterable[Span], size: int) -> Iterator[list[Span]]:
@@ -123,27 +150,24 @@ def pack(spans: Iterable[Span], size: int) -> Iterator[list[Span]]:
         yield group
 
 
-class Spans(Split):
-    """Consecutive spans, which one worker reads."""
+class FileSplit(Split):
+    """One span of a file, with the source that knows how to read it."""
 
-    def __init__(self, source: FileSource[Any, Any], spans: Sequence[Span], grain: int) -> None:
-        self.source, self.spans, self.grain = source, spans, grain
-        self.size = sum(span.size for span in spans)
+    def __init__(self, source: FileSource[Any, Any], span: Span) -> None:
+        self.source, self.span, self.size = source, span, span.size
 
     def __str__(self) -> str:
-        first, last = self.spans[0], self.spans[-1]
-        others = len({span.file.name for span in self.spans}) - 1
-        text = f"{first.file} from position {first.start:,}" if first.start else str(first.file)
-        if others:
-            return f"{text} and {counted(others, 'more file')}"
-        return text if last.stop is None else f"{text} up to position {last.stop:,}"
+        span = self.span
+        text = f"{span.file} from position {span.start:,}" if span.start else str(span.file)
+        return text if span.stop is None else f"{text} up to position {span.stop:,}"
 
     def read(self, reject: Reject) -> Iterable[tuple[Any, Any]]:
-        return chain.from_iterable(self.source.read(s, self.grain, reject) for s in self.spans)
+        return self.source.read(self.span, reject)
+
+    def divide(self, pieces: int) -> Sequence[Split]:
+        spans = self.source.divide(self.span, pieces) if pieces > 1 else []
+        return [FileSplit(self.source, span) for span in spans] or [self]
 
     def locate(self, key: Any) -> str:
         name = key[0] if isinstance(key, tuple) else key
-        for span in self.spans:
-            if span.file.name == name:
-                return self.source.locate(span.file, key)
-        return str(self)
+        return self.source.locate(self.span.file, key) if name == self.span.file.name else str(self)

@@ -6,25 +6,29 @@ from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, compress, pairwise, repeat
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from mrpipe.errors import ParseError, ReadError
 from mrpipe.io.files.file import File
 from mrpipe.io.files.lines import LineCounter, is_splittable
-from mrpipe.io.files.spans import FileSource, Span
+from mrpipe.io.files.spans import FileSource, Grid, Span
 from mrpipe.io.source import Reject, Source, even_edges
 
 V = TypeVar("V")
 
 # The offsets and the values of consecutive records.
 Chunk: TypeAlias = tuple[Sequence[int], Sequence[Any]]
-# Told a record's offset, and why it cannot be parsed.
-Complain: TypeAlias = Callable[[int, str], None]
 
-# Parsed rows take many times the memory of their text.
-_LARGEST_BATCH = 2**20
+# Parsed rows take many times the memory of their text. Every edge of `SPLIT_GRID` is one of these.
+_BATCH_GRID = Grid(16 * 2**10, 2**20)
+
+
+class Complain(Protocol):
+    """Reports that the record at an offset cannot be parsed. Its text defaults to that one line."""
+
+    def __call__(self, offset: int, cause: str, text: str | None = None, /) -> None: ...
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +36,7 @@ class LineSource(FileSource[tuple[str, int], V]):
     """A source whose records start where lines do."""
 
     encoding: str
+    errors: str = field(default="strict", kw_only=True)
 
     @abstractmethod
     def chunks(self, span: Span, complain: Complain) -> Iterable[Chunk]:
@@ -49,27 +54,37 @@ class LineSource(FileSource[tuple[str, int], V]):
         """Move each edge, if need be, so that the next line to start is a record's first."""
         return edges
 
-    def cut(self, file: File, size: int, grain: int) -> Iterable[Span]:
-        if not is_splittable(self.encoding):
-            return [Span(file, file.size)]
-        if self.as_:
-            grain = min(grain, _LARGEST_BATCH)
-            edges = [*range(0, file.size, max(size // grain, 1) * grain), file.size]
-        else:
-            edges = even_edges(file.size, -(-file.size // size))
-        return [Span(file, b - a, a, b) for a, b in pairwise(self.align(file, edges)) if a < b]
+    def cut(self, file: File) -> Iterable[Span]:
+        return self._between(Span(file, file.size), self.grid.edges(0, file.size))
 
-    def read(self, span: Span, grain: int, reject: Reject) -> Iterable[tuple[Any, Any]]:
+    def divide(self, span: Span, pieces: int) -> Sequence[Span]:
+        if not span.file.seekable:
+            return [span]
+        edges = even_edges(span.size, min(pieces, max(span.size, 1)))
+        return self._between(span, [span.start + edge for edge in edges])
+
+    def _between(self, span: Span, edges: Sequence[int]) -> list[Span]:
+        """Cut the span near these edges, of which the first and last are its own."""
+        file, start, stop = span.file, edges[0], edges[-1]
+        if not is_splittable(self.encoding) or len(edges) < 3:
+            return [span]
+        if self.as_:
+            moved = {_BATCH_GRID.after(edge - 1) for edge in edges[1:-1]}
+            edges = [start, *sorted(edge for edge in moved if edge < stop), stop]
+        inner = sorted({edge for edge in self.align(file, edges) if start < edge < stop})
+        return [Span(file, b - a, a, b) for a, b in pairwise([start, *inner, stop])]
+
+    def read(self, span: Span, reject: Reject) -> Iterable[tuple[Any, Any]]:
         file = span.file
         counter = LineCounter(file, self.encoding)
 
-        def complain(offset: int, cause: str) -> None:
+        def complain(offset: int, cause: str, text: str | None = None) -> None:
             message = f"{file}, line {counter.line_at(offset)}, {cause}"
-            reject((file.name, offset), ParseError(message))
+            reject((file.name, offset), ParseError(message, text))
 
         chunks = self.chunks(span, complain)
         if self.as_:
-            return self._batches(file, _regroup(chunks, min(grain, _LARGEST_BATCH)))
+            return self._batches(file, _regroup(chunks))
         return chain.from_iterable(
             zip(zip(repeat(file.name), offsets), values) for offsets, values in chunks
         )
@@ -121,8 +136,8 @@ def parsed(
             yield from parsed(([offset], [record]), parse, complain)
 
 
-def _regroup(chunks: Iterable[Chunk], grain: int) -> Iterator[tuple[int, list[Any]]]:
-    """The records that start in each stretch of `grain` bytes, and the first one's offset."""
+def _regroup(chunks: Iterable[Chunk]) -> Iterator[tuple[int, list[Any]]]:
+    """The records that start in each step of the batch grid, and the first one's offset."""
     first = 0
     held: list[Any] = []
     for offsets, values in chunks:
@@ -130,7 +145,7 @@ def _regroup(chunks: Iterable[Chunk], grain: int) -> Iterator[tuple[int, list[An
         while index < len(offsets):
             if not held:
                 first = offsets[index]
-            end = bisect_left(offsets, (first // grain + 1) * grain, index)
+            end = bisect_left(offsets, _BATCH_GRID.after(first), index)
             held += values[index:end]
             index = end
             if end < len(offsets):

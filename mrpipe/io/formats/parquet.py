@@ -50,7 +50,8 @@ class ParquetSource(FileSource[tuple[str, int], dict[str, Any]]):
     def locate(self, file: File, key: Any) -> str:
         return f"{file}, row index {key[1]}"
 
-    def cut(self, file: File, size: int, grain: int) -> Iterator[Span]:
+    def cut(self, file: File) -> Iterator[Span]:
+        size, grain = self.split_bytes or min(file.size // 16 + 1, 8 * 2**20), _grain(file)
         # Each span costs a reading of the footer, so small row groups share one.
         for run in pack(self._pieces(file, size, grain), size):
             yield Span(file, sum(span.size for span in run), run[0].start, run[-1].stop)
@@ -67,9 +68,9 @@ class ParquetSource(FileSource[tuple[str, int], dict[str, Any]]):
             for start, stop in pairwise(edges):
                 yield Span(file, int((stop - start) * row_bytes) + 1, start, stop)
 
-    def read(self, span: Span, grain: int, reject: Reject) -> Iterator[tuple[Any, Any]]:
+    def read(self, span: Span, reject: Reject) -> Iterator[tuple[Any, Any]]:
         name, compute = span.file.name, require("pyarrow.compute", "tables")
-        for start, table, mask in self._scan(span, grain):
+        for start, table, mask in self._scan(span, _grain(span.file)):
             kept: Any = range(len(table)) if mask is None else compute.indices_nonzero(mask)
             if not len(kept):
                 continue
@@ -124,6 +125,11 @@ class ParquetSource(FileSource[tuple[str, int], dict[str, Any]]):
             if mask.type != "bool":
                 raise TypeError(f"it gives {mask.type}, not true or false")
         return mask.combine_chunks()
+
+
+def _grain(file: File) -> int:
+    """How many of the file's bytes make one batch."""
+    return max(16 * 2**10, min(file.size // 16, 8 * 2**20))
 
 
 def _rows(file: File, table: Any) -> Any:

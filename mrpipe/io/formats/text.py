@@ -42,7 +42,7 @@ class WholeFileSource(FileSource[str, Any]):
 
     reader = "read_files"
 
-    def read(self, span: Span, grain: int, reject: Reject) -> Iterator[tuple[Any, Any]]:
+    def read(self, span: Span, reject: Reject) -> Iterator[tuple[Any, Any]]:
         with span.file.open() as stream:
             content: Any = stream.read()
             if self.encoding:

@@ -77,7 +77,7 @@ def test_a_huge_field_of_row_like_lines_is_intact_and_the_csv_limit_is_untouched
 
 def test_a_file_that_is_mostly_quoted_line_breaks_is_still_cut_evenly():
     source = read_csv(saved("a", "a,b\n" + ('1,"' + "x,y\n" * 20 + '"\n') * 320))
-    sizes = [split.size for split in source.splits()]
+    sizes = [part.size for split in source.splits() for part in split.divide(16)]
     assert len(sizes) >= 16
     assert max(sizes) < 1.2 * sum(sizes) / 16
 

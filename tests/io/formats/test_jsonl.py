@@ -60,6 +60,6 @@ def test_naming_a_bad_line_in_every_split_takes_few_passes_over_the_file(monkeyp
 
 @pytest.mark.parametrize("shape", ['{"%d":1}\n', '{"a":{"%d":1}}\n'])
 def test_a_batch_that_would_be_nearly_all_nulls_is_refused(shape):
-    saved("a", "".join(shape % n for n in range(7000)) + (" " * 10**5 + "\n") * 30)
+    saved("a", (" " * 1023 + "\n") * 1024 + "".join(shape % n for n in range(7000)))
     with pytest.raises(ReadError, match="7,000 field names"):
         next(iter(read_jsonl("a").batches()))

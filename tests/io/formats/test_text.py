@@ -39,7 +39,7 @@ def test_lines_are_those_of_open_wherever_splits_and_blocks_end(text, size, bloc
         patch.setattr(lines, "BLOCK", block)
         source = read_text("a.txt", split_bytes=size)
         assert values(source) == [line.rstrip("\n") for line in io.StringIO(text, newline=None)]
-        counter = lines.LineCounter(source.splits()[0].spans[0].file, "utf-8")
+        counter = lines.LineCounter(source.splits()[0].span.file, "utf-8")
         for number, ((_, offset), line) in enumerate(source, 1):
             assert text.encode()[offset:].startswith(line.encode())
             assert counter.line_at(offset) == number
@@ -189,11 +189,32 @@ def test_a_file_that_shrinks_after_planning_is_an_error():
         list(splits[-1].read(None))
 
 
-def test_one_file_is_cut_evenly_and_tiny_files_share_splits():
-    assert [split.size for split in read_text(saved("a", "x\n" * 800)).splits()] == [100] * 16
-    for number in range(160):
-        saved(f"d/{number}", "x\n")
-    assert len(read_text("d").splits()) == len(read_files("d").splits()) == 16
+def test_adding_a_file_or_appending_to_one_moves_no_earlier_cut():
+    before = list(map(str, read_text(saved("d/b", "x\n" * 400_000)).splits()))
+    assert before[:2] == [
+        "d/b up to position 65,536",
+        "d/b from position 65,536 up to position 131,072",
+    ]
+    saved("d/a", "x\n")
+    saved("d/b", "x\n" * 30_000_000)
+    after = read_text("d").splits()
+    assert list(map(str, after[: len(before)])) == ["d/a", *before[:-1]]
+    assert max(split.size for split in after) == 4 * 2**20
+
+
+@given(st.text("a😀\r\n", max_size=30), st.integers(1, 40), st.integers(1, 40))
+def test_a_divided_split_has_the_same_records(text, size, pieces):
+    for split in read_text(saved("a", text), split_bytes=size).splits():
+        parts = split.divide(pieces)
+        assert [record for part in parts for record in part.read(None)] == list(split.read(None))
+        assert sum(part.size for part in parts) == split.size
+
+
+def test_a_small_file_divides_into_single_lines_but_a_batch_is_never_cut():
+    [split] = read_text(saved("a", "slow\n" * 10_000)).splits()
+    assert {len(list(part.read(None))) for part in split.divide(10_000)[:50]} == {1}
+    [split] = read_text("a").batches().splits()
+    assert [list(part.read(None)) for part in split.divide(99)] == [[b] for b in split.read(None)]
 
 
 def test_a_split_locates_a_record_by_its_line():
@@ -266,7 +287,7 @@ def test_a_zip_archive_with_a_name_twice_is_refused():
         for text in "12":
             archive.writestr("x", text)
     with pytest.raises(ReadError, match="2 files named 'x'"):
-        read_text("a.zip")
+        list(read_text("a.zip"))
 
 
 def test_a_tar_archive_is_not_read_as_lines():
