@@ -6,6 +6,7 @@ import inspect
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import count
 from types import FunctionType, MethodType
@@ -27,6 +28,7 @@ class Pickled:
     """
 
     classes: Sequence[type] = ()  # Those that were packed by value.
+    needs: Sequence[Pickled] = ()  # Large parts, which a worker should be sent only once.
     _first: Pickled | None = None
 
     def __init__(self, value: Any = None, data: bytes | None = None) -> None:
@@ -60,6 +62,11 @@ class Pickled:
     def __getstate__(self) -> dict[str, Any]:
         data = self.data if self._value is None else self.data or dumps(self._value)
         return {"_value": None, "data": data, "token": self.token}
+
+
+def callers_program(shared: Pickled, arguments: Pickled) -> AbstractContextManager[None]:
+    """A task opens its two values, and runs, inside this block."""
+    return nullcontext()
 
 
 def unpack(data: bytes, loads: Callable[[bytes], Any]) -> Any:
