@@ -8,15 +8,21 @@
 """
 
 from mrpipe.folds.stock import (
+    approx_distinct,
+    approx_quantile,
+    bottom,
     collect,
     count,
+    count_distinct,
     distinct,
     first,
     frequencies,
     last,
     max,
     mean,
+    median,
     min,
+    quantile,
     reduce,
     sum,
     together,
@@ -25,6 +31,7 @@ from mrpipe.folds.stock import (
 )
 
 __all__ = [
-    "collect", "count", "distinct", "first", "frequencies", "last", "max", "mean", "min", "reduce",
-    "sum", "together", "top", "variance",
+    "approx_distinct", "approx_quantile", "bottom", "collect", "count", "count_distinct",
+    "distinct", "first", "frequencies", "last", "max", "mean", "median", "min", "quantile",
+    "reduce", "sum", "together", "top", "variance",
 ]  # fmt: skip

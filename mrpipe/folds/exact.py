@@ -1,8 +1,9 @@
-"""Sums, means and variances that round once, however the values are split.
+"""Sums and means that round once, however the values are split.
 
 A running total is an int, or a tuple of terms whose exact sum is that of the values so far. Values
 that are neither ints nor floats are added with `+`, into a last term of their own. So it never
-matters when an int is added, and the engine adds ints up as they are emitted.
+matters when an int is added, and the engine adds ints up as they are emitted. The total of no
+values is the empty tuple.
 """
 
 from __future__ import annotations
@@ -11,17 +12,29 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
-from fractions import Fraction
 from functools import reduce
+from itertools import repeat
+from types import NoneType
 from typing import Any
 
+from mrpipe.folds.fold import results_without
+from mrpipe.folds.joining import join_all
+from mrpipe.folds.values import numbers_in, types_in
+
 Total = int | tuple[Any, ...]
-# The count, the mean, the sum of squared deviations, and the type to round the result to.
-Spread = tuple[int, Any, Any, type | None]
 
 _FLOATS = frozenset({float})
 _FEW = 4  # So few floats are no longer than their residuals would be.
+_TINY = 1e-280  # Above this, a correction to a mean cannot underflow.
+
+
+def is_exact(values: list[Any]) -> bool:
+    """Whether all values are `None` or numbers that are added without rounding.
+
+    >>> is_exact([1, 2.5, None]), is_exact([1j])
+    (True, False)
+    """
+    return all(issubclass(kind, (int, float, NoneType)) for kind in set(map(type, values)))
 
 
 def total(values: list[Any]) -> Total:
@@ -44,21 +57,85 @@ def merge_totals(totals: list[Any]) -> Total:
     return _terms([term for each in totals for term in (each if type(each) is tuple else (each,))])
 
 
-def divide(state: Total, count: int) -> Any:
+def total_and_count(values: list[Any]) -> tuple[Total, int]:
+    numbers, kinds = numbers_in(values)
+    return sum(numbers) if kinds == {int} else _terms_of_numbers(numbers, kinds), len(numbers)
+
+
+def merge_means(states: list[tuple[Total, int]]) -> tuple[Total, int]:
+    totals, counts = zip(*states)
+    return merge_totals(list(totals)), sum(counts)
+
+
+def mean(state: tuple[Total, int]) -> Any:
+    return _divide(*state) if state[1] else None
+
+
+def sum_of_each(groups: list[list[Any]]) -> list[Any]:
+    kinds = types_in(groups)
+    if NoneType in kinds:
+        return results_without(None, None, sum_of_each, groups)
+    if kinds <= {int, bool}:
+        return list(map(sum, groups))
+    if kinds == _FLOATS:
+        try:
+            sums = list(map(math.fsum, groups))
+            return [each if each == each else math.nan for each in sums]
+        except (OverflowError, ValueError):
+            pass
+    return [round_total(total(group)) for group in groups]
+
+
+def mean_of_each(groups: list[list[Any]]) -> list[Any]:
+    kinds = types_in(groups)
+    if NoneType in kinds:
+        return results_without(None, None, mean_of_each, groups)
+    try:
+        if kinds <= {int, bool}:
+            return list(map(operator.truediv, map(sum, groups), map(len, groups)))
+        if kinds == _FLOATS:
+            return list(map(_mean_of_floats, groups))
+    except (OverflowError, ValueError):
+        pass
+    return [mean(total_and_count(group)) for group in groups]
+
+
+def _mean_of_floats(values: list[float]) -> Any:
+    """The exact mean, rounded once: an estimate, plus the mean of what the values differ from it.
+
+    The correction is itself rounded. That can show only if it lands halfway between two floats.
+    """
+    count = len(values)
+    estimate = math.fsum(values) / count
+    if _TINY < abs(estimate) < math.inf:
+        terms = values + [-estimate] * count
+        excess = math.fsum(terms)
+        correction = excess / count
+        result = estimate + correction
+        if result == estimate + correction * 1.000001 == estimate + correction * 0.999999:
+            return result
+        if correction * count == excess and not math.fsum([*terms, -excess]):
+            return result
+    return mean(total_and_count(values))
+
+
+def _divide(state: Total, count: int) -> Any:
     """The total over `count`, rounded once."""
     if isinstance(state, int):
-        return _quotient(state, count)
+        return quotient(state, count)
     if not isinstance(state[-1], int | float):
         return round_total(state) / count
-    if strays := [term for term in state if isinstance(term, float) and not math.isfinite(term)]:
-        return _stray_sum(strays)
-    numerators, denominator = _over_one_denominator(state)
-    return _quotient(sum(numerators), denominator * count)
+    if non_finite := [t for t in state if isinstance(t, float) and not math.isfinite(t)]:
+        return _non_finite_sum(non_finite)
+    numerators, denominator = over_one_denominator(state)
+    return quotient(sum(numerators), denominator * count)
 
 
 def round_total(state: Total) -> Any:
     if isinstance(state, int):
         return state
+    if not state:
+        return None
     if not isinstance(state[-1], int | float):
         numbers = round_total(_terms(list(state[:-1])))
         return numbers + state[-1] if isinstance(numbers, float) or numbers else state[-1]
@@ -68,16 +145,19 @@ def round_total(state: Total) -> Any:
                 return rounded
         except (OverflowError, ValueError):
             pass
-    return divide(state, 1)
+    return _divide(state, 1)
 
 
 def _terms(values: list[Any]) -> Total:
+    return _terms_of_numbers(*numbers_in(values))
+
+
+def _terms_of_numbers(values: list[Any], kinds: set[type]) -> Total:
     """Few terms with the same sum: an int, some floats and one other, each only if needed."""
-    kinds = set(map(type, values))
-    if kinds == _FLOATS:
+    if kinds <= _FLOATS:
         return tuple(values) if len(values) <= _FEW else _residuals(0, values)
     if any(hasattr(kind, "dtype") for kind in kinds):
-        values = list(map(_countable, values))
+        values = list(map(countable, values))
     whole = sum(value for value in values if isinstance(value, int))
     floats = [float(value) for value in values if isinstance(value, float)]
     others = [value for value in values if not isinstance(value, int | float)]
@@ -85,7 +165,7 @@ def _terms(values: list[Any]) -> Total:
     return (*numbers, _add_all(others)) if others else numbers if floats else whole
 
 
-def _countable(value: Any) -> Any:
+def countable(value: Any) -> Any:
     """NumPy's `+` takes booleans for a logical or, and lets small integers wrap round."""
     kind = getattr(getattr(value, "dtype", None), "kind", None)
     if kind in ("b", "i", "u") and not hasattr(value, "__len__"):
@@ -94,9 +174,11 @@ def _countable(value: Any) -> Any:
 
 
 def _add_all(values: list[Any]) -> Any:
+    if isinstance(values[0], Sequence):
+        return join_all(operator.add, values)
     if any(type(value) is not Counter for value in values):
         return reduce(operator.add, values)
-    # Their `+` copies all keys each time, and drops a count that is not above zero just then.
+    # A Counter's `+` copies all keys each time, and drops the counts that are not positive so far.
     tally: Counter[Any] = Counter()
     for value in values:
         tally.update(value)
@@ -104,6 +186,7 @@ def _add_all(values: list[Any]) -> Any:
 
 
 def _residuals(whole: int, floats: list[float]) -> tuple[Any, ...]:
+    """The rounded sum, then what the rounding left out, and so on until nothing is left."""
     try:
         terms = [math.fsum(floats)]
         if math.isfinite(terms[0]):
@@ -114,19 +197,31 @@ def _residuals(whole: int, floats: list[float]) -> tuple[Any, ...]:
             return (whole, *terms) if whole else tuple(terms)
     except (OverflowError, ValueError):
         pass
-    if strays := [value for value in floats if not math.isfinite(value)]:
-        return (_stray_sum(strays),)
+    if non_finite := [value for value in floats if not math.isfinite(value)]:
+        return (_non_finite_sum(non_finite),)
     # Only a partial sum overflowed. An int can hold the whole parts.
     return _residuals(whole + sum(map(int, floats)), [math.modf(value)[0] for value in floats])
 
 
-def _stray_sum(strays: list[float]) -> float:
-    """The sum of infinities and NaNs, with one NaN for all: its sign would show the order."""
-    result = sum(strays)
+def _non_finite_sum(non_finite: list[float]) -> float:
+    """The sum of infinities and NaNs. Any NaN becomes `math.nan`, as its sign depends on order."""
+    result = sum(non_finite)
     return math.nan if math.isnan(result) else result
 
 
-def _over_one_denominator(values: Sequence[Any]) -> tuple[list[int], int]:
+def over_one_denominator(values: Sequence[Any]) -> tuple[list[int], int]:
+    """The numbers as exact fractions with one denominator.
+
+    >>> over_one_denominator([3, 0.5, 0.25])
+    ([12, 2, 1], 4)
+    """
+    if set(map(type, values)) == _FLOATS:
+        # A power of two that makes the smallest float whole makes them all whole.
+        shift = max(0, 53 - math.frexp(min(filter(None, map(abs, values)), default=1.0))[1])
+        try:
+            return list(map(int, map(math.ldexp, values, repeat(shift)))), 1 << shift
+        except OverflowError:
+            pass
     ratios = [
         (int(value), 1) if hasattr(value, "__index__") else value.as_integer_ratio()
         for value in values
@@ -135,57 +230,8 @@ def _over_one_denominator(values: Sequence[Any]) -> tuple[list[int], int]:
     return [numerator * (common // denominator) for numerator, denominator in ratios], common
 
 
-def _quotient(numerator: int, denominator: int) -> float:
+def quotient(numerator: int, denominator: int) -> float:
     try:
         return numerator / denominator
     except OverflowError:
         return math.inf if numerator > 0 else -math.inf
-
-
-def spread(values: list[Any]) -> Spread:
-    count = len(values)
-    kinds = set(map(type, values))
-    if not all(hasattr(k, "as_integer_ratio") or hasattr(k, "denominator") for k in kinds):
-        return _pooled([(1, value, value * 0, None) for value in values])
-    kind = _widest(kinds)
-    try:
-        numerators, denominator = _over_one_denominator(values)
-    except (OverflowError, ValueError):
-        return count, None, None, kind  # An infinity or a NaN.
-    first, second = sum(numerators), sum(map(operator.mul, numerators, numerators))
-    squares = Fraction(count * second - first * first, count * denominator * denominator)
-    return count, Fraction(first, count * denominator), squares, kind
-
-
-def merge_spreads(spreads: list[Spread]) -> Spread:
-    if any(mean is None for _, mean, _, _ in spreads):
-        return sum(each[0] for each in spreads), None, None, _widest({s[3] for s in spreads})
-    return _pooled(spreads)
-
-
-def _pooled(spreads: list[Spread]) -> Spread:
-    """Chan's formula: exact on fractions, and stable on arrays."""
-    count = sum(n for n, _, _, _ in spreads)
-    mean = reduce(operator.add, (m * n for n, m, _, _ in spreads)) / count
-    squares = reduce(operator.add, (s + (m - mean) ** 2 * n for n, m, s, _ in spreads))
-    return count, mean, squares, _widest({kind for _, _, _, kind in spreads})
-
-
-def _widest(kinds: set[Any]) -> type | None:
-    """The type of a variance of these: ints give way to any other, and floats to none."""
-    if None in kinds:
-        return None
-    others = {kind for kind in kinds if not hasattr(kind, "__index__")}
-    return int if not others else others.pop() if others in ({Decimal}, {Fraction}) else float
-
-
-def sample_variance(state: Spread) -> Any:
-    count, _, squares, kind = state
-    if count == 1:
-        return None
-    if squares is None:
-        return Decimal("NaN") if kind is Decimal else math.nan
-    variance = squares / (count - 1)
-    if kind is Decimal:
-        return Decimal(variance.numerator) / variance.denominator
-    return _quotient(*variance.as_integer_ratio()) if kind in (int, float) else variance

@@ -1,18 +1,24 @@
-"""`Fold`: a reducer that can run in pieces."""
+"""`Fold`, a reducer that can run in pieces, and `Shortcut`, a quicker way to run a stock fold."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any, Generic, TypeVar, overload
 
 from mrpipe.code.bound import Bound
 from mrpipe.errors import UsageError
+from mrpipe.folds.getters import Getter, as_function, get_each
 from mrpipe.text import name_of, show
 
 V = TypeVar("V")
 R = TypeVar("R")
 T = TypeVar("T")
+
+Select = Callable[[list[Any]], list[Any]]
+Results = Callable[[list[list[Any]]], list[Any]]
 
 
 def identity(state: T) -> T:
@@ -35,13 +41,21 @@ class Fold(Generic[V, R]):
     merge: Callable[[list[Any]], Any]
     finish: Callable[[Any], R] = identity
     name: str | None = field(default=None, compare=False, kw_only=True)
+    # Only the stock folds have one, and the folds that are made from them alone.
+    shortcut: Shortcut | None = field(default=None, compare=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        for part in (self.summarize, self.merge, self.finish):
-            if not callable(part):
+        for role, argument in _ARGUMENTS.items():
+            if not callable(part := getattr(self, role)):
                 raise UsageError(
                     f"A Fold is made of functions, and {show(part)} is not one. It needs no "
                     "starting value: write Fold(summarize, merge), as in Fold(len, sum)."
+                )
+            if not _takes_one_argument(part):
+                raise UsageError(
+                    f"A Fold's {role} takes one argument, {argument}, and {name_of(part)} does "
+                    "not. A total is Fold(sum, sum). To join values two at a time, write "
+                    "folds.reduce(lambda a, b: a + b)."
                 )
 
     def __call__(self, key: object, values: list[V]) -> R:
@@ -51,14 +65,46 @@ class Fold(Generic[V, R]):
         """The result, from the states of consecutive pieces."""
         return self.finish(self.merge(states) if len(states) > 1 else states[0])
 
-    def of(self, f: Callable[[T], V]) -> Fold[T, R]:
-        """Fold `f(value)` in place of each value.
+    @overload
+    def of(self, f: Callable[[Any], V]) -> Fold[Any, R]: ...
+    @overload
+    def of(self, f: str | int | list[Any]) -> Fold[Any, R]: ...
+    def of(self, f: Getter) -> Fold[Any, R]:
+        """Fold a part of each value. `f` is a function, a field's name, an index or a list of them.
 
         >>> Fold(max, max).of(len)("any key", ["a", "abc"])
         3
+        >>> Fold(max, max).of("age")("any key", [{"age": 7}, {"age": 9}])
+        9
         """
-        summarize = Bound(_after_each, self.summarize, f)
-        return Fold(summarize, self.merge, self.finish, name=f"{self}.of({name_of(f)})")
+        function = as_function(f)
+        return Fold(
+            Bound(_after_each, self.summarize, function),
+            self.merge,
+            self.finish,
+            name=f"{self}.of({name_of(function)})",
+            shortcut=self.shortcut and self.shortcut.of(function),
+        )
+
+    @overload
+    def where(self, keep: Getter) -> Fold[V, R | None]: ...
+    @overload
+    def where(self, keep: Getter, default: T) -> Fold[V, R | T]: ...
+    def where(self, keep: Getter, default: Any = None) -> Fold[V, Any]:
+        """Fold only the values for which `keep` is true, and give `default` if there are none.
+
+        >>> Fold(len, sum).where(str.isupper, default=0)("any key", ["a", "B", "C"])
+        2
+        """
+        test = as_function(keep)
+        otherwise = "" if default is None else f", default={show(default)}"
+        return Fold(
+            Bound(_summarize_kept, self.summarize, test),
+            Bound(_merge_kept, self.merge),
+            Bound(_finish_kept, default, self.finish),
+            name=f"{self}.where({name_of(test)}{otherwise})",
+            shortcut=self.shortcut and self.shortcut.where(test, default),
+        )
 
     def then(self, f: Callable[[R], T]) -> Fold[V, T]:
         """Pass the result through `f`.
@@ -66,18 +112,158 @@ class Fold(Generic[V, R]):
         >>> Fold(len, sum).then(str)("any key", ["a", "b"])
         '2'
         """
-        finish = Bound(_after, f, self.finish)
-        return Fold(self.summarize, self.merge, finish, name=f"{self}.then({name_of(f)})")
+        if not callable(f):
+            raise UsageError(f"then() takes a function, as in .then(round), not {show(f)}.")
+        return Fold(
+            self.summarize,
+            self.merge,
+            Bound(_after, f, self.finish),
+            name=f"{self}.then({name_of(f)})",
+            shortcut=self.shortcut and self.shortcut.then(f),
+        )
 
     def __repr__(self) -> str:
         parts = [self.summarize, self.merge, self.finish][: 2 if self.finish is identity else 3]
         return self.name or f"Fold({', '.join(map(name_of, parts))})"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Shortcut:
+    """What lets the engine group a stock fold's values across splits and finish many keys at once.
+
+    The whole fold's result is `fold(key, select(values))`. All but `select` see selected values.
+    """
+
+    # Applies the getters of `of` and the tests of `where`, and gives one small value for each
+    # value. None means the values as they are.
+    select: Select | None = None
+    fold: Fold[Any, Any]
+    # Whether no way of splitting these values can change the result. None means always. Exact
+    # values may be summarized and merged in any grouping, also beside inexact ones.
+    is_exact: Callable[[list[Any]], bool] | None = None
+    # False if a state is as large as its values, so that summarizing early gains nothing.
+    shrinks: bool = True
+    # `[fold(None, group) for group in groups]`, but quicker. It does not change the groups.
+    results: Results
+    # How many calls of `where` are nested here. Each has its own marker for refused values.
+    depth: int = 0
+
+    def of(self, function: Callable[[Any], Any]) -> Shortcut:
+        return replace(self, select=Bound(_after_each, self.select or identity, function))
+
+    def where(self, keep: Callable[[Any], Any], default: Any) -> Shortcut:
+        depth = self.depth
+        return Shortcut(
+            select=Bound(_select_kept, depth, self.select or identity, keep),
+            fold=self.fold.where(Bound(_is_kept, depth), default),
+            is_exact=self.is_exact and Bound(_kept_are_exact, depth, self.is_exact),
+            shrinks=self.shrinks,
+            results=Bound(_results_of_kept, depth, default, self.results),
+            depth=depth + 1,
+        )
+
+    def then(self, f: Callable[[Any], Any]) -> Shortcut:
+        results = Bound(_after, Bound(get_each, f), self.results)
+        return replace(self, fold=self.fold.then(f), results=results)
+
+
+_ARGUMENTS = {"summarize": "a list of values", "merge": "a list of states", "finish": "a state"}
+
+
+def _takes_one_argument(function: Callable[..., Any]) -> bool:
+    if isinstance(function, Bound):
+        return True
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # Some builtins do not say what they take.
+        return True
+    try:
+        signature.bind(None)
+    except TypeError:
+        return False
+    return True
+
+
 def _after_each(outer: Callable[[list[V]], R], inner: Callable[[T], V], values: list[T]) -> R:
-    # Not map(), which would take a StopIteration from `inner` for the end of the values.
-    return outer([inner(value) for value in values])
+    return outer(get_each(inner, values))
 
 
 def _after(outer: Callable[[V], R], inner: Callable[[T], V], state: T) -> R:
     return outer(inner(state))
+
+
+# The state of `where` is a tuple: it holds the inner fold's state, or nothing if no value passed.
+
+
+def _summarize_kept(
+    summarize: Callable[[list[V]], T], keep: Callable[[V], Any], values: list[V]
+) -> tuple[T, ...]:
+    kept = [value for value in values if keep(value)]
+    return (summarize(kept),) if kept else ()
+
+
+def _merge_kept(merge: Callable[[list[T]], T], states: list[tuple[T, ...]]) -> tuple[T, ...]:
+    inner = [state[0] for state in states if state]
+    return (merge(inner),) if len(inner) > 1 else tuple(inner)
+
+
+def _finish_kept(default: Any, finish: Callable[[T], Any], state: tuple[T, ...]) -> Any:
+    return finish(state[0]) if state else _own_copy(default)
+
+
+def _own_copy(default: Any) -> Any:
+    """Keys must not share a default such as `[]`, since a later step may change it."""
+    return default.copy() if isinstance(default, (list, dict, set)) else default
+
+
+@dataclass(frozen=True)
+class _Refused:
+    """Stands among the selected values for one that `where` refused. Pickling keeps identity."""
+
+    depth: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _refused, (self.depth,)
+
+
+_MARKERS: dict[int, _Refused] = {}
+
+
+def _refused(depth: int) -> _Refused:
+    return _MARKERS.get(depth) or _MARKERS.setdefault(depth, _Refused(depth))
+
+
+def _is_kept(depth: int, value: object) -> bool:
+    return type(value) is not _Refused or value.depth != depth
+
+
+def _select_kept(
+    depth: int, select: Select, keep: Callable[[Any], Any], values: list[Any]
+) -> list[Any]:
+    passed = [True if keep(value) else False for value in values]  # noqa: SIM210
+    selected, marker = iter(select(list(compress(values, passed)))), _refused(depth)
+    return [next(selected) if has_passed else marker for has_passed in passed]
+
+
+def _kept_are_exact(depth: int, is_exact: Callable[[list[Any]], bool], values: list[Any]) -> bool:
+    marker = _refused(depth)
+    return is_exact([value for value in values if value is not marker])
+
+
+def _results_of_kept(
+    depth: int, default: Any, results: Results, groups: list[list[Any]]
+) -> list[Any]:
+    return results_without(_refused(depth), default, results, groups)
+
+
+def results_without(
+    unwanted: object, default: Any, results: Results, groups: list[list[Any]]
+) -> list[Any]:
+    """The results of the groups without `unwanted`, and `default` for those with nothing else.
+
+    >>> results_without(None, "empty", lambda groups: list(map(sum, groups)), [[1, None], [None]])
+    [1, 'empty']
+    """
+    kept = [[value for value in group if value is not unwanted] for group in groups]
+    found = iter(results(list(filter(None, kept))))
+    return [next(found) if group else _own_copy(default) for group in kept]

@@ -3,134 +3,123 @@
 from __future__ import annotations
 
 import builtins
-import functools
-import heapq
-import math
-from collections import Counter
-from collections.abc import Callable, Iterable
-from itertools import chain, compress
-from operator import itemgetter, ne
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Real
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from mrpipe.code.bound import Bound
 from mrpipe.errors import UsageError
-from mrpipe.folds import exact
-from mrpipe.folds.fold import Fold
+from mrpipe.folds import counting, exact, hyperloglog, quantiles, spread
+from mrpipe.folds.combined import blanks, combine
+from mrpipe.folds.fold import Fold, Results, Shortcut, identity
+from mrpipe.folds.getters import Getter, as_function, get_each
+from mrpipe.folds.joining import join_all
+from mrpipe.folds.order import Ranking
+from mrpipe.folds.values import concatenate
 from mrpipe.text import name_of, show
 
 V = TypeVar("V")
 
 
-def _concatenate(lists: list[list[V]]) -> list[V]:
-    return list(chain.from_iterable(lists))
+def _stock(
+    name: str,
+    summarize: Callable[[list[Any]], Any],
+    merge: Callable[[list[Any]], Any],
+    finish: Callable[[Any], Any] = identity,
+    *,
+    results: Results | None = None,
+    **shortcut: Any,
+) -> Any:
+    """A fold with its shortcut. The caller says which type it has."""
+    fold = Fold(summarize, merge, finish, name=f"folds.{name}")
+    results = results or Bound(get_each, Bound(fold, None))
+    return replace(fold, shortcut=Shortcut(fold=fold, results=results, **shortcut))
 
 
-def _nans(values: list[Any]) -> Iterable[bool]:
-    """Which values have no place in an order: NaN, and a tuple or list that holds one."""
-    return (
-        map(_holds_nan, values) if isinstance(values[0], (tuple, list)) else map(ne, values, values)
+def _each(function: Callable[[list[Any]], Any], groups: list[list[Any]]) -> list[Any]:
+    return list(map(function, groups))
+
+
+def _ranked(name: str, ranking: Ranking) -> Any:
+    # Unlike a bound method, a `Bound` is equal to one that is made from an equal ranking.
+    summarize, merge, finish = (
+        Bound(part, ranking) for part in (Ranking.summarize, Ranking.merge, Ranking.finish)
     )
+    return _stock(name, summarize, merge, finish, results=ranking.results)
 
 
-def _holds_nan(value: object) -> bool:
-    if isinstance(value, (tuple, list)):
-        return any(map(_holds_nan, value))
-    return isinstance(value, float) and value != value
+def _first_in_order(name: str, n: int, key: Getter | None, greatest: bool) -> Any:
+    if not isinstance(n, int) or n < 0:
+        raise UsageError(
+            f"{name}(n) takes a count of 0 or more, as in folds.{name}(3), not {show(n)}."
+        )
+    function = None if key is None else as_function(key)
+    arguments = f"{n}" if function is None else f"{n}, key={name_of(function)}"
+    return _ranked(f"{name}({arguments})", Ranking(n, greatest, function))
 
 
-def _extreme(pick: Callable[[list[V]], V], values: list[V]) -> V:
-    for nan in compress(values, _nans(values)):
-        return nan
-    return pick(values)
+def _share(name: str, q: float) -> float:
+    if not isinstance(q, Real) or not 0 <= float(q) <= 1:
+        raise UsageError(
+            f"{name}(q) takes a number from 0 to 1, as in folds.{name}(0.95), not {show(q)}."
+        )
+    return float(q)
 
 
-def _frequencies(values: list[V]) -> dict[V, int]:
-    counts = Counter(values)
-    return dict(counts) if {str, int}.issuperset(map(type, counts)) else _add_counts([counts])
-
-
-def _add_counts(tallies: Iterable[dict[V, int]]) -> dict[V, int]:
-    counts: dict[V, int] = {}
-    names: dict[object, V] = {}
-    for tally in tallies:
-        for value, n in tally.items():
-            name = names.setdefault(_one_nan(value), value)
-            counts[name] = counts.get(name, 0) + n
-    return counts
-
-
-def _one_nan(value: object) -> object:
-    """A dict tells NaNs apart by identity, which pickling loses. So all NaNs count as one."""
-    if isinstance(value, tuple):
-        return tuple(map(_one_nan, value))
-    if isinstance(value, frozenset):
-        return frozenset(map(_one_nan, value))
-    return math.nan if value != value else value
-
-
-def _largest(n: int, key: Callable[[V], Any] | None, values: list[V]) -> list[V]:
-    ranks: list[Any] = values if key is None else [key(value) for value in values]
-    if ranks and any(_nans(ranks)):
-        ranks = [(1,) if nan else (0, rank) for rank, nan in zip(ranks, _nans(ranks))]
-    return [values[i] for i in heapq.nlargest(n, range(len(values)), key=ranks.__getitem__)]
-
-
-def _merge_largest(n: int, key: Callable[[V], Any] | None, states: list[list[V]]) -> list[V]:
-    return _largest(n, key, _concatenate(states))
-
-
-def _summarize_each(folds: tuple[Fold[V, Any], ...], values: list[V]) -> tuple[Any, ...]:
-    return tuple([fold.summarize(values[:]) for fold in folds])
-
-
-def _merge_each(folds: tuple[Fold[V, Any], ...], states: list[Any]) -> tuple[Any, ...]:
-    return tuple([fold.merge(list(own)) for fold, own in zip(folds, zip(*states))])
-
-
-def _finish_each(folds: dict[str, Fold[V, Any]], state: tuple[Any, ...]) -> dict[str, Any]:
-    return {name: fold.finish(own) for (name, fold), own in zip(folds.items(), state)}
-
-
-def _total_and_count(values: list[Any]) -> tuple[exact.Total, int]:
-    return exact.total(values), len(values)
-
-
-def _merge_means(states: list[tuple[exact.Total, int]]) -> tuple[exact.Total, int]:
-    totals, counts = zip(*states)
-    return exact.merge_totals(list(totals)), builtins.sum(counts)
-
-
-def _mean(state: tuple[exact.Total, int]) -> Any:
-    return exact.divide(*state)
-
-
-_least, _greatest = Bound(_extreme, builtins.min), Bound(_extreme, builtins.max)
-
-count: Fold[Any, int] = Fold(len, builtins.sum, name="folds.count")
-sum: Fold[Any, Any] = Fold(exact.total, exact.merge_totals, exact.round_total, name="folds.sum")
-mean: Fold[Any, Any] = Fold(_total_and_count, _merge_means, _mean, name="folds.mean")
-variance: Fold[Any, Any] = Fold(
-    exact.spread, exact.merge_spreads, exact.sample_variance, name="folds.variance"
-)
-min: Fold[Any, Any] = Fold(_least, _least, name="folds.min")
-max: Fold[Any, Any] = Fold(_greatest, _greatest, name="folds.max")
-first: Fold[Any, Any] = Fold(itemgetter(0), itemgetter(0), name="folds.first")
-last: Fold[Any, Any] = Fold(itemgetter(-1), itemgetter(-1), name="folds.last")
-collect: Fold[Any, list[Any]] = Fold(list, _concatenate, name="folds.collect")
-distinct: Fold[Any, list[Any]] = Fold(_frequencies, _add_counts, list, name="folds.distinct")
-frequencies: Fold[Any, dict[Any, int]] = Fold(_frequencies, _add_counts, name="folds.frequencies")
-
-
-def top(n: int, key: Callable[[V], Any] | None = None) -> Fold[V, list[V]]:
-    """The `n` largest values, largest first. Ties keep input order, and NaN beats every number.
+def top(n: int, key: Getter | None = None) -> Fold[Any, list[Any]]:
+    """The `n` largest values, largest first. Ties keep input order, and NaN ranks highest.
 
     >>> top(2, key=len)("any key", ["a", "abc", "xy", "ab"])
     ['abc', 'xy']
     """
-    if not isinstance(n, int) or n < 0:
-        raise UsageError(f"top(n) takes a count of 0 or more, as in folds.top(3), not {show(n)}.")
-    name = f"folds.top({n})" if key is None else f"folds.top({n}, key={name_of(key)})"
-    return Fold(Bound(_largest, n, key), Bound(_merge_largest, n, key), name=name)
+    fold: Fold[Any, list[Any]] = _first_in_order("top", n, key, greatest=True)
+    return fold
+
+
+def bottom(n: int, key: Getter | None = None) -> Fold[Any, list[Any]]:
+    """The `n` smallest values, smallest first. Ties keep input order, and NaN ranks highest.
+
+    >>> bottom(2)("any key", [3, None, 1, 2])
+    [1, 2]
+    """
+    fold: Fold[Any, list[Any]] = _first_in_order("bottom", n, key, greatest=False)
+    return fold
+
+
+def quantile(q: float) -> Fold[Any, Any]:
+    """The exact quantile, with linear interpolation as in `numpy.quantile`. It keeps all values.
+
+    >>> quantile(0.75)("any key", [1, 2, 3, 4])
+    3.25
+    """
+    q = _share("quantile", q)
+    fold: Fold[Any, Any] = _stock(
+        f"quantile({q})",
+        quantiles.numbers,
+        concatenate,
+        Bound(quantiles.quantile, q),
+        results=Bound(quantiles.quantile_of_each, q),
+        shrinks=False,
+    )
+    return fold
+
+
+def approx_quantile(q: float) -> Fold[Any, Any]:
+    """The quantile to within 1% of its value, in a state of bounded size.
+
+    >>> approx_quantile(0.5)("any key", list(range(100_001)))
+    49920.0
+    """
+    q = _share("approx_quantile", q)
+    fold: Fold[Any, Any] = _stock(
+        f"approx_quantile({q})",
+        quantiles.count_buckets,
+        counting.add_frequencies,
+        Bound(quantiles.bucket_quantile, q),
+    )
+    return fold
 
 
 def reduce(operator: Callable[[V, V], V]) -> Fold[V, V]:
@@ -139,7 +128,12 @@ def reduce(operator: Callable[[V, V], V]) -> Fold[V, V]:
     >>> reduce(set.union)("any key", [{1}, {2}])
     {1, 2}
     """
-    join = Bound(functools.reduce, operator)
+    if not callable(operator):
+        raise UsageError(
+            f"reduce() takes a function of two values, as in folds.reduce(set.union), not "
+            f"{show(operator)}."
+        )
+    join = Bound(join_all, operator)
     return Fold(join, join, name=f"folds.reduce({name_of(operator)})")
 
 
@@ -155,10 +149,58 @@ def together(**folds: Fold[V, Any]) -> Fold[V, dict[str, Any]]:
                 f"together() takes folds, and {name}={name_of(fold)} is not one. Use a stock fold "
                 "such as folds.sum, or write Fold(summarize, merge)."
             )
-    each = tuple(folds.values())
-    return Fold(
-        Bound(_summarize_each, each),
-        Bound(_merge_each, each),
-        Bound(_finish_each, folds),
-        name=f"folds.together({', '.join(f'{name}={fold}' for name, fold in folds.items())})",
-    )
+    return combine(folds)
+
+
+_first, _last = itemgetter(0), itemgetter(-1)
+_tally = (counting.frequencies, counting.add_frequencies)
+
+count: Fold[Any, int] = _stock("count", len, builtins.sum, results=Bound(_each, len), select=blanks)
+sum: Fold[Any, Any] = _stock(
+    "sum",
+    exact.total,
+    exact.merge_totals,
+    exact.round_total,
+    results=exact.sum_of_each,
+    is_exact=exact.is_exact,
+)
+mean: Fold[Any, Any] = _stock(
+    "mean",
+    exact.total_and_count,
+    exact.merge_means,
+    exact.mean,
+    results=exact.mean_of_each,
+    is_exact=exact.is_exact,
+)
+variance: Fold[Any, Any] = _stock(
+    "variance",
+    spread.summarize,
+    spread.merge,
+    spread.sample_variance,
+    results=spread.variance_of_each,
+    is_exact=spread.is_exact,
+)
+median: Fold[Any, Any] = replace(quantile(0.5), name="folds.median")
+min: Fold[Any, Any] = _ranked("min", Ranking(1, greatest=False, single=True))
+max: Fold[Any, Any] = _ranked("max", Ranking(1, greatest=True, single=True))
+first: Fold[Any, Any] = _stock("first", _first, _first, results=Bound(_each, _first))
+last: Fold[Any, Any] = _stock("last", _last, _last, results=Bound(_each, _last))
+collect: Fold[Any, list[Any]] = _stock(
+    "collect", list, concatenate, results=Bound(_each, list), shrinks=False
+)
+distinct: Fold[Any, list[Any]] = _stock(
+    "distinct", *_tally, list, results=counting.distinct_of_each
+)
+frequencies: Fold[Any, dict[Any, int]] = _stock(
+    "frequencies", *_tally, results=counting.frequencies_of_each
+)
+count_distinct: Fold[Any, int] = _stock(
+    "count_distinct", *_tally, len, results=counting.count_distinct_of_each
+)
+approx_distinct: Fold[Any, int] = _stock(
+    "approx_distinct",
+    hyperloglog.summarize,
+    hyperloglog.merge,
+    hyperloglog.estimate,
+    results=hyperloglog.estimate_of_each,
+)

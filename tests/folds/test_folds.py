@@ -18,10 +18,23 @@ from tests.generated import exactly
 
 nan, inf = math.nan, math.inf
 
+
+def size(value):
+    return None if value is None else 1e308 if abs(value) > 10**308 else abs(value)
+
+
+def is_small(value):
+    return value is not None and abs(value) < 50
+
+
 STOCK = [
     folds.count, folds.sum, folds.mean, folds.variance, folds.min, folds.max, folds.first,
     folds.last, folds.collect, folds.distinct, folds.frequencies, folds.top(3),
-    folds.top(2, key=abs), folds.sum.of(abs).then(str), folds.together(a=folds.mean, b=folds.max),
+    folds.top(2, key=abs), folds.together(a=folds.mean, b=folds.max), folds.bottom(3),
+    folds.sum.of(size).then(str), folds.count_distinct, folds.approx_distinct,
+    folds.median.of(size), folds.quantile(0.9).of(size), folds.approx_quantile(0.3).of(size),
+    folds.max.of([str, size]), folds.count.where(bool, 0).where(is_small, "none"),
+    folds.together(n=folds.count, a=folds.sum.where(is_small), b=folds.first.of(str)).where(bool),
 ]  # fmt: skip
 
 finite = st.floats(allow_nan=False, allow_infinity=False)
@@ -38,7 +51,7 @@ def travelled(value):
 
 
 @pytest.mark.parametrize("fold", STOCK, ids=repr)
-@given(values=st.lists(anything, min_size=1, max_size=14), data=st.data())
+@given(values=st.lists(anything | st.none(), min_size=1, max_size=14), data=st.data())
 def test_no_split_or_merge_tree_changes_a_stock_fold(fold, values, data):
     edges = data.draw(st.sets(st.integers(0, len(values))))
     pieces = [values[a:b] for a, b in pairwise(sorted(edges | {0, len(values)}))]

@@ -1,0 +1,33 @@
+"""Joining many values with an associative operator, in n log n time."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from functools import reduce
+from typing import TypeVar
+
+V = TypeVar("V")
+
+_RUN = 16
+
+
+def join_all(operator: Callable[[V, V], V], values: list[V]) -> V:
+    """What `functools.reduce` gives, if the operator is associative. No value is changed.
+
+    Joining from the left alone would copy an ever longer set or list once for each value. So this
+    joins short runs of neighbours, and then runs of their results.
+
+    >>> join_all(list.__iadd__, [[1], [2], [3]])
+    [1, 2, 3]
+    """
+    while len(values) > _RUN:
+        values = [_join_run(operator, values[at : at + _RUN]) for at in range(0, len(values), _RUN)]
+    return _join_run(operator, values)
+
+
+def _join_run(operator: Callable[[V, V], V], values: list[V]) -> V:
+    # An operator such as `|=` changes its left side. Values that can change have no hash.
+    first = values[0]
+    can_change = len(values) > 1 and type(first).__hash__ is None
+    return reduce(operator, values[1:], copy.copy(first) if can_change else first)
