@@ -1,14 +1,14 @@
 """What the engine asks of an output: `job.run(data, into=sink)`.
 
-The caller opens a `Draft` before any work starts. When the result is ready, workers `survey` its
-parts if the format needs one schema for all, then `write` them, and the caller commits. Whatever
-goes wrong on the way, the caller discards the draft.
+The caller opens a `Draft` before any work starts. Workers then `write` the parts of the result, in
+one pass over the records. A part that lacks a column or type that another part has is rewritten by
+one of the `revisions`. Then the caller commits. If anything goes wrong, it discards the draft.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from mrpipe.io.source import Source
@@ -20,27 +20,29 @@ Batch = tuple[Sequence[Any], Sequence[Any]]
 class Draft(ABC):
     """An output that is being written. It pickles, and workers use copies of it."""
 
-    needs_survey: bool
-
     @abstractmethod
     def protect(self, source: Source[Any, Any]) -> None:
         """In the caller, before `source` is read: raise if this output would land on it."""
 
     @abstractmethod
-    def survey(self, batches: Iterable[Batch]) -> Any:
-        """On a worker: a small summary of one part's columns and types."""
+    def write(self, index: int, batches: Iterable[Batch]) -> Any:
+        """On a worker: write one part, and return a small receipt. It may run twice, even at once.
+
+        There may be no batches. An error that iterating over them raises passes through unchanged,
+        and comes before any error about a record that the format cannot hold.
+        """
 
     @abstractmethod
-    def settle(self, surveys: Sequence[Any]) -> Any:
-        """In the caller: the one schema for all parts, from their surveys, if there are any."""
+    def revisions(self, receipts: Sequence[Any]) -> dict[int, Callable[[], Any]]:
+        """In the caller: the positions of the parts that lack the common schema. Most have it.
+
+        Each has a small picklable function, which rewrites the part on a worker. It returns the
+        receipt that takes that position.
+        """
 
     @abstractmethod
-    def write(self, index: int, batches: Iterable[Batch], schema: Any) -> Any:
-        """On a worker: write one part, return a small receipt. It may run twice, even at once."""
-
-    @abstractmethod
-    def commit(self, receipts: Sequence[Any], schema: Any) -> Source[Any, Any]:
-        """In the caller: publish the parts, in order, and return the source that reads them."""
+    def commit(self, receipts: Sequence[Any]) -> Source[Any, Any]:
+        """In the caller: publish the parts that have records, in order, and return their source."""
 
     @abstractmethod
     def discard(self) -> None:

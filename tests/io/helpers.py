@@ -31,10 +31,10 @@ def written(sink, *parts):
     batches = [[([key for key, _ in part], [value for _, value in part])] for part in parts]
     draft = sink.open()
     try:
-        schema = draft.settle(list(map(draft.survey, batches))) if draft.needs_survey else None
-        return draft.commit(
-            [draft.write(n, part, schema) for n, part in enumerate(batches)], schema
-        )
+        receipts = [draft.write(n, part) for n, part in enumerate(batches)]
+        for position, revise in draft.revisions(receipts).items():
+            receipts[position] = revise()
+        return draft.commit(receipts)
     except BaseException:
         draft.discard()
         raise

@@ -68,7 +68,7 @@ def test_skip_leaves_out_bad_rows_but_not_broken_quoting(executor):
 
 
 def test_a_failed_run_leaves_no_folder_or_the_old_result(executor):
-    data = {n: {n} if n == 2400 else n for n in range(2500)}
+    data = {n: 1j if n == 2400 else n for n in range(2500)}
     with pytest.raises(WriteError, match="key 2400"):
         same.run(data, executor=executor, into=to_jsonl("out"))
     assert os.listdir() == []

@@ -94,24 +94,25 @@ def write_phase(runner: PhaseRunner, draft: Draft, data: StageOutput) -> Source[
     parts = max(min(-(-total // 1000), 16), -(-total // 10**6))
     spans = [data.between(*edges) for edges in pairwise(even_edges(total, parts))] if total else []
 
-    def on_each(function: Callable[..., None], *arguments: Any) -> list[Any]:
-        orders = (
-            TaskSpec(pickled, (index, span, *arguments), f"part {index}", index, span.size)
-            for index, span in enumerate(spans)
-        )
-        ended = runner.run(function, orders, "write", total, "records")
+    def values(function: Callable[..., None], orders: list[TaskSpec], shown: bool) -> list[Any]:
+        ended = runner.run(function, orders, "write", total, "records" if shown else None)
         return [done.report.value.open() for done in ended if done.report.value]
 
-    schema = draft.settle(on_each(_survey_task) if draft.needs_survey else [])
-    return draft.commit(on_each(_write_task, schema), schema)
+    writes = [TaskSpec(pickled, (n, s), f"part {n}", n, s.size) for n, s in enumerate(spans)]
+    receipts = values(_write_task, writes, shown=True)
+    revisions = draft.revisions(receipts)
+    rewrites = [TaskSpec(pickled, (f,), f"part {n}", n, 1) for n, f in revisions.items()]
+    for position, receipt in zip(revisions, values(_revise_task, rewrites, shown=False)):
+        receipts[position] = receipt
+    return draft.commit(receipts)
 
 
-def _survey_task(draft: Draft, work: TaskContext, index: int, span: BlockRange) -> None:
-    work.report.value = Pickled.packed(draft.survey(work.watched(span.batches(), 0)))
+def _revise_task(_: Draft, work: TaskContext, revise: Callable[[], Any]) -> None:
+    work.report.value = Pickled.packed(revise())
 
 
-def _write_task(draft: Draft, work: TaskContext, index: int, span: BlockRange, schema: Any) -> None:
-    work.report.value = Pickled.packed(draft.write(index, work.watched(span.batches(), 0), schema))
+def _write_task(draft: Draft, work: TaskContext, index: int, span: BlockRange) -> None:
+    work.report.value = Pickled.packed(draft.write(index, work.watched(span.batches(), 0)))
     if work.tick is not None:
         work.tick(span.size)
 

@@ -17,6 +17,7 @@ from mrpipe.io.files import manifest
 from mrpipe.io.files.paths import reach
 from mrpipe.io.files.places import PathLike, Place, place
 from mrpipe.io.output.folder import FolderSink
+from mrpipe.io.output.format import Format
 from mrpipe.io.sink import Batch, Sink
 from mrpipe.io.source import CountedSource, Reject, Source, Split
 from mrpipe.text import printable, show
@@ -26,12 +27,21 @@ _FRAME_BYTES = 128 * 2**10
 _FRAME_RECORDS = 1024
 
 
-class PickleSink(FolderSink):
+class _Stored(NamedTuple):
+    """A frame that is ready to be written, and the names of the script's classes so far."""
+
+    data: bytes
+    records: int
+    classes: set[str]
+
+
+@dataclass(frozen=True)
+class PickleFormat(Format):
     name = "pickle"
 
-    def dump(self, stream: IO[bytes], batches: Iterable[Batch], schema: Any) -> dict[str, Any]:
+    def chunks(self, batches: Iterable[Batch]) -> Iterator[tuple[None, _Stored]]:
         copies: dict[type, tuple[str | None, bytes]] = {}
-        index, count = [], 1
+        count = 1
         for keys, values in batches:
             start = 0
             while start < len(keys):
@@ -39,13 +49,20 @@ class PickleSink(FolderSink):
                 frame, records = _frame(*some, copies), len(some[0])
                 count = max(1, min(records * _FRAME_BYTES // len(frame), 4 * count, _FRAME_RECORDS))
                 if records == 1 or len(frame) <= 4 * _FRAME_BYTES:
-                    stream.write(frame)
-                    index.append([records, len(frame), zlib.crc32(frame)])
+                    classes = {name for name, _ in copies.values() if name}
+                    yield None, _Stored(frame, records, classes)
                     start += records
-        return {"frames": index, "classes": sorted({name for name, _ in copies.values() if name})}
 
-    def source(self) -> Source[Any, Any]:
-        return PickleSource(self.folder)
+    def save(self, stream: IO[bytes], schema: None, chunks: Iterable[_Stored]) -> dict[str, Any]:
+        index, classes = [], set()
+        for frame in chunks:
+            stream.write(frame.data)
+            index.append([frame.records, len(frame.data), zlib.crc32(frame.data)])
+            classes |= frame.classes
+        return {"frames": index, "classes": sorted(classes)}
+
+    def source(self, result: Place) -> Source[Any, Any]:
+        return PickleSource(result)
 
 
 def _frame(keys: list[Any], values: list[Any], copies: dict[type, Any]) -> bytes:
@@ -176,7 +193,7 @@ def to_pickle(folder: PathLike, *, overwrite: bool = False) -> Sink:
     >>> to_pickle("counts")
     to_pickle('counts')
     """
-    return PickleSink(place(folder), overwrite)
+    return FolderSink(PickleFormat(), place(folder), overwrite)
 
 
 def read_pickle(folder: PathLike) -> Source[Any, Any]:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain
+from operator import attrgetter
 from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -115,8 +116,9 @@ def widen(a: Kind, b: Kind) -> Kind:
     return b if a is None or (a, b) == (int, float) else a
 
 
-def _check(values: Sequence[Any], kind: Kind, ragged: bool) -> None:
-    found = Decimal if isinstance(kind, Digits) else datetime if kind is Zoned else kind
+def _check(values: Sequence[Any], kind: Kind) -> None:
+    """Raise `ValueError` unless a column of this kind holds all the values as they are."""
+    found = Decimal if isinstance(kind, Digits) else datetime if kind is Zoned else kind or NoneType
     found = type(kind) if isinstance(kind, dict | list) else found
     if strays := set(map(type, values)) - {NoneType, found, int if kind is float else found}:
         stray = next(value for value in values if type(value) in strays)
@@ -125,24 +127,26 @@ def _check(values: Sequence[Any], kind: Kind, ragged: bool) -> None:
         return
     present = [value for value in values if value is not None]
     if found is list:
-        _check(list(chain.from_iterable(present)), kind[0], ragged)
+        _check(list(chain.from_iterable(present)), kind[0])
     elif found is dict:
-        if not ragged and any(len(row) < len(kind) for row in present):
-            raise ValueError(f"a nested dict lacks some of the fields {show(tuple(kind))}")
-        if ragged:
-            _refuse_sparse(values, len(kind))
+        _refuse_sparse(values, len(kind))
         for name, inner in kind.items():
-            _check([row.get(name) for row in present], inner, ragged)
-    elif any(bool(value.tzinfo) != (kind is Zoned) for value in present):
+            _check([row.get(name) for row in present], inner)
+    elif set(map(bool, map(attrgetter("tzinfo"), present))) - {kind is Zoned}:
         raise ValueError("only a column of datetimes can have time zones, and then all need one")
 
 
-def _arrow_type(kind: Kind) -> Any:
+def arrow_type(kind: Kind) -> Any:
+    """The Arrow type of a kind.
+
+    >>> arrow_type([int])
+    ListType(list<item: int64>)
+    """
     pa = require("pyarrow", "tables")
     if isinstance(kind, dict):
-        return pa.struct([(name, _arrow_type(inner)) for name, inner in kind.items()])
+        return pa.struct([(name, arrow_type(inner)) for name, inner in kind.items()])
     if isinstance(kind, list):
-        return pa.list_(_arrow_type(kind[0]))
+        return pa.list_(arrow_type(kind[0]))
     if isinstance(kind, Digits):
         fraction = min(kind.fraction, _MOST_DIGITS)
         return pa.decimal128(min(kind.whole + fraction, _MOST_DIGITS), fraction)
@@ -153,10 +157,19 @@ def _arrow_type(kind: Kind) -> Any:
     return pa.type_for_alias(_ARROW_NAMES[kind])
 
 
-def table(rows: Sequence[dict[str, Any]], kinds: dict[str, Kind], ragged: bool = True) -> Any:
-    """An Arrow table, or `ValueError`. A field that a row lacks is null.
+def array(name: str, values: Sequence[Any], kind: Kind, check: bool = True) -> Any:
+    """The column `name` as an Arrow array, or `ValueError`."""
+    try:
+        if check:
+            _check(values, kind)
+        return require("pyarrow", "tables").array(values, arrow_type(kind))
+    except (ValueError, TypeError, OverflowError) as error:
+        cause = "a number is past 64 bits" if isinstance(error, OverflowError) else str(error)
+        raise ValueError(f"in column {show(name)}, {printable(cause)}") from None
 
-    So is one that a nested dict lacks, if `ragged`.
+
+def table(rows: Sequence[dict[str, Any]], kinds: dict[str, Kind]) -> Any:
+    """An Arrow table, or `ValueError`. A field that a row or a nested dict lacks is null.
 
     >>> table([{"n": 1}, {"n": None}], {"n": int}).to_pydict()
     {'n': [1, None]}
@@ -164,18 +177,10 @@ def table(rows: Sequence[dict[str, Any]], kinds: dict[str, Kind], ragged: bool =
     pa = require("pyarrow", "tables")
     if not kinds:
         return pa.table({"": pa.nulls(len(rows))}).select([])
-    if ragged:
-        _refuse_sparse(rows, len(kinds))
-    columns = {}
-    for name, kind in kinds.items():
-        values = [row.get(name) for row in rows]
-        try:
-            _check(values, kind, ragged)
-            columns[name] = pa.array(values, _arrow_type(kind))
-        except (ValueError, TypeError, OverflowError) as error:
-            cause = "a number is past 64 bits" if isinstance(error, OverflowError) else str(error)
-            raise ValueError(f"in column {show(name)}, {printable(cause)}") from None
-    return pa.table(columns)
+    _refuse_sparse(rows, len(kinds))
+    return pa.table(
+        {name: array(name, [row.get(name) for row in rows], kind) for name, kind in kinds.items()}
+    )
 
 
 def present(arrow_table: Any, as_: str | None) -> Any:

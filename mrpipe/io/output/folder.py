@@ -10,17 +10,18 @@ from __future__ import annotations
 import json
 import os
 import secrets
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import IO, Any
+from typing import Any
 
 from mrpipe.errors import ReadError, WriteError
 from mrpipe.io.files import manifest
 from mrpipe.io.files.manifest import DRAFTS, MANIFEST
 from mrpipe.io.files.places import Place, Remote
+from mrpipe.io.output.format import Format
+from mrpipe.io.output.parts import PartWriter, explained
 from mrpipe.io.sink import Batch, Draft, Sink
 from mrpipe.io.source import Source
 from mrpipe.text import show
@@ -28,31 +29,19 @@ from mrpipe.text import show
 
 @dataclass(frozen=True, repr=False)
 class FolderSink(Sink):
-    """A format, whose `name` is also the suffix of its parts, and the folder to write it in."""
+    """A format, and the folder to write it in."""
 
+    format: Format
     folder: Place
     overwrite: bool
 
-    name = ""
-    needs_survey = False
+    @property
+    def name(self) -> str:
+        return self.format.name
 
     def __repr__(self) -> str:
         option = ", overwrite=True" if self.overwrite else ""
         return f"to_{self.name}({show(self.folder.name)}{option})"
-
-    def survey(self, batches: Iterable[Batch]) -> Any:
-        return None
-
-    def settle(self, surveys: Sequence[Any]) -> Any:
-        return None
-
-    @abstractmethod
-    def dump(self, stream: IO[bytes], batches: Iterable[Batch], schema: Any) -> dict[str, Any]:
-        """Write one part, and return what the manifest says of it beside its name and size."""
-
-    @abstractmethod
-    def source(self) -> Source[Any, Any]:
-        """What reads the finished folder."""
 
     def open(self) -> Draft:
         folder = self.folder
@@ -82,14 +71,14 @@ class FolderDraft(Draft):
     abandoned: bool
 
     def __post_init__(self) -> None:
-        self.needs_survey = self.sink.needs_survey
         self.folder = self.sink.folder
         self.staging = self.folder / DRAFTS / self.token
+        self.parts = PartWriter(self.sink.format, self.staging, self.folder)
 
     def begin(self) -> None:
         self._old_files()
         try:
-            with self._explained():
+            with explained(self.folder):
                 self.folder.fs.makedirs(self.staging.path, exist_ok=True)
                 # An object store has no empty folders.
                 self.folder.fs.touch((self.staging / "begun").path)
@@ -104,36 +93,32 @@ class FolderDraft(Draft):
                 "Name a folder outside the input."
             )
 
-    def survey(self, batches: Iterable[Batch]) -> Any:
-        return self.sink.survey(batches)
+    def write(self, index: int, batches: Iterable[Batch]) -> Any:
+        return self.parts.write(batches)
 
-    def settle(self, surveys: Sequence[Any]) -> Any:
-        return self.sink.settle(surveys)
+    def revisions(self, receipts: Sequence[Any]) -> dict[int, Callable[[], Any]]:
+        return self.parts.revisions(receipts)
 
-    def write(self, index: int, batches: Iterable[Batch], schema: Any) -> Any:
-        attempt = secrets.token_hex(8)
-        with self._creating(attempt) as stream:
-            facts = self.sink.dump(stream, batches, schema)
-        size = (self.staging / attempt).size()
-        return attempt, {"name": f"part-{index:05}.{self.sink.name}", "bytes": size, **facts}
-
-    def commit(self, receipts: Sequence[Any], schema: Any) -> Source[Any, Any]:
+    def commit(self, receipts: Sequence[Any]) -> Source[Any, Any]:
         # Other tools cannot read a folder that has no files.
-        receipts = receipts or [self.write(0, [], schema)]
-        parts = [part for _, part in receipts]
-        with self._creating("manifest") as stream:
+        files = [file for receipt in receipts for file in receipt] or self.parts.merge([])
+        parts = [
+            {"name": f"part-{number:05}.{self.sink.name}", **file.facts}
+            for number, file in enumerate(files)
+        ]
+        with self.parts.creating("manifest") as stream:
             listing = {"version": manifest.VERSION, "format": self.sink.name, "parts": parts}
             stream.write(json.dumps(listing).encode() + b"\n")
         # Not within the staging folder, so that `discard` can never remove an old result.
         attic = self.folder / DRAFTS / f"{self.token}-old"
         moves = [(self.folder / name, attic / name) for name in self._old_files()]
-        moves += [(self.staging / attempt, self.folder / p["name"]) for attempt, p in receipts]
+        moves += [(self.staging / f.name, self.folder / p["name"]) for f, p in zip(files, parts)]
         moves += [(self.staging / "manifest", self.folder / MANIFEST)]
-        with self._explained():
+        with explained(self.folder):
             self.folder.fs.makedirs(attic.path, exist_ok=True)
             _move_all(moves)
         _remove_tree(self.folder / DRAFTS)
-        return self.sink.source()
+        return self.sink.format.source(self.folder)
 
     def discard(self) -> None:
         _remove_tree(self.staging)
@@ -162,25 +147,6 @@ class FolderDraft(Draft):
                 "and will not delete it. Move it, or name another folder."
             )
         return listing + parts
-
-    @contextmanager
-    def _creating(self, name: str) -> Iterator[IO[bytes]]:
-        with self._explained(), self.folder.fs.open((self.staging / name).path, "wb") as stream:
-            yield stream
-            if not isinstance(self.folder, Remote):
-                # The old result is deleted on the strength of this one.
-                stream.flush()
-                os.fsync(stream.fileno())
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if not error.errno:
-                raise
-            cause = f"{error.strerror}, so no result was written to"
-            raise OSError(error.errno, cause, self.folder.name) from error
 
 
 def _lineage(start: Place) -> Iterator[Place]:

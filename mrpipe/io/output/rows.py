@@ -1,95 +1,207 @@
-"""A record as an export's row, made only of the plain types that the format holds."""
+"""Records as the rows or the columns of an export.
+
+`key` is the export's option: a column name, a name for each part of a tuple, or `None`.
+Records that cannot be laid out raise `ValueError`.
+"""
 
 from __future__ import annotations
 
-import math
+import dataclasses
 import sys
-from collections.abc import Callable, Mapping
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
+from operator import itemgetter
+from typing import Any, TypeAlias
 
+from mrpipe.errors import UsageError, WriteError
+from mrpipe.extras import require
+from mrpipe.io.output.plain import Holds, fields_of, with_text_names
 from mrpipe.text import show
 
-# A subclass is written as its base type. `datetime` precedes `date`, of which it is one.
-_BASES: dict[type, Callable[[Any], Any]] = {
-    str: str.__str__,
-    int: int.__int__,
-    float: float.__float__,
-    bytes: bytes.__bytes__,
-    Decimal: Decimal,
-    datetime: lambda moment: datetime.combine(moment.date(), moment.timetz()),
-    date: lambda day: date.fromordinal(day.toordinal()),
-    time: lambda clock: datetime.combine(date.min, clock).timetz(),
-    timedelta: lambda span: timedelta(span.days, span.seconds, span.microseconds),
-    list: list,
-    tuple: list,
-    Mapping: dict,
-}
+Key: TypeAlias = str | tuple[str, ...] | None
+Row: TypeAlias = dict[Any, Any]
+Columns: TypeAlias = dict[str, Sequence[Any]]
+
+# A spreadsheet's limit. Dicts that are keyed by data pass it, and their table grows quadratically.
+_MOST_COLUMNS = 2**14
+_CELLS_AT_ONCE = 2**22
 
 
-class Holds(NamedTuple):
-    """What a format can hold, beside `None`."""
+def checked_key(key: str | Iterable[str] | None) -> Key:
+    """The value of a `key=` argument.
 
-    types: set[type]
-    nan: bool = True
-    empty_dicts: bool = True
-
-
-def row(key: Any, value: Any, holds: Holds) -> dict[str, Any]:
-    """The columns `key` and `value`, or `key` and a dict's fields. Else `ValueError`.
-
-    >>> row((1, 2), {"n": 3}, Holds({str, int, list}))
-    {'key': [1, 2], 'n': 3}
+    >>> checked_key(["month", "region"])
+    ('month', 'region')
     """
-    if not isinstance(value, (dict, Mapping)):
-        return {"key": _plain(key, holds), "value": _plain(value, holds)}
-    if "key" in value:
-        raise ValueError("its value has a field named 'key', which is the key's own column")
-    return {"key": _plain(key, holds), **_fields(value, holds)}
-
-
-def _fields(value: Mapping[Any, Any], holds: Holds) -> dict[str, Any]:
-    fields = {}
-    for name, item in value.items():
-        if type(name) is not str or not name.isascii():
-            if not isinstance(name, str):
-                raise ValueError(f"the field name {show(name)} is not a string")
-            name = _plain(name, holds)
-        fields[name] = _plain(item, holds)
-    return fields
-
-
-def _plain(value: Any, holds: Holds) -> Any:
-    kind = type(value)
-    if value is None:
+    if key is None:
         return None
-    if kind not in holds.types:
-        base = _base(value)
-        if type(base) not in holds.types:
-            raise ValueError(f"the format has no {kind.__name__}, such as {show(value)}")
-        value, kind = base, type(base)
-    if kind is str and not value.isascii():
-        value.encode()  # A lone surrogate raises.
-    elif kind is float and not holds.nan and not math.isfinite(value):
-        raise ValueError(f"the format has no {value}")
-    elif kind is list:
-        return [_plain(item, holds) for item in value]
-    elif kind is dict:
-        if not value and not holds.empty_dicts:
-            raise ValueError("the format has no empty dict")
-        return _fields(value, holds)
-    return value
+    names = tuple(key) if isinstance(key, list | tuple) else (key,)
+    valid = all(isinstance(name, str) and name.strip() for name in names)
+    if not names or not valid or len(set(names)) < len(names):
+        raise UsageError(
+            "key= takes a column name, a distinct name for each part of a tuple, or None, "
+            f"not {show(key)}."
+        )
+    return key if isinstance(key, str) else tuple(map(str, names))
 
 
-def _base(value: Any) -> Any:
-    """An equal value of a builtin type, or the value itself if there is none."""
-    numpy = sys.modules.get("numpy")
-    if numpy and isinstance(value, numpy.generic | numpy.ndarray) and value.dtype.kind in "biufUO":
-        return value.tolist()
-    for base, convert in _BASES.items():
-        if isinstance(value, base):
-            plain = convert(value)
-            # pandas' times have nanoseconds, and NaT is a datetime.
-            return value if isinstance(value, datetime | timedelta) and plain != value else plain
-    return value
+def refuse_wide(width: int) -> None:
+    if width > _MOST_COLUMNS:
+        raise WriteError(
+            f"CSV and Parquet exports have at most {_MOST_COLUMNS:,} columns, and each field name "
+            "of a dict makes one. Emit a record for each field, or use to_jsonl."
+        )
+
+
+def refuse_large(rows: int, width: int) -> None:
+    """Raise `ValueError` for too many cells at once, so that the writer takes fewer rows."""
+    refuse_wide(width)
+    if rows * width > _CELLS_AT_ONCE:
+        raise ValueError("it has too many cells")
+
+
+def is_table(kind: type) -> bool:
+    """Whether this is the type of an Arrow or pandas batch."""
+    names = ("pyarrow", "Table"), ("pyarrow", "RecordBatch"), ("pandas", "DataFrame")
+    return any(
+        issubclass(kind, getattr(sys.modules.get(module), name, ())) for module, name in names
+    )
+
+
+def arrow_table(batch: Any) -> Any:
+    """A batch as an Arrow table. The named levels of a pandas index become its first columns."""
+    pa = require("pyarrow", "tables")
+    if isinstance(batch, pa.RecordBatch):
+        batch = pa.Table.from_batches([batch])
+    elif not isinstance(batch, pa.Table):
+        if levels := [name for name in batch.index.names if name is not None]:
+            batch = batch.reset_index([name for name in levels if name not in batch.columns])
+        try:
+            batch = pa.Table.from_pandas(batch, preserve_index=False, nthreads=1)
+        except (pa.ArrowException, OverflowError) as error:
+            raise ValueError("; ".join(map(str, error.args))) from None
+    if len(set(batch.column_names)) < batch.num_columns:
+        raise ValueError(f"its columns {show(batch.column_names)} repeat a name")
+    return batch
+
+
+@lru_cache(maxsize=256)
+def _row_maker(kind: Any) -> Callable[[Any], Row] | None:
+    """The function that gives the fields of a value of this type, if such values have fields."""
+    if issubclass(kind, Mapping):
+        return dict
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return lambda value: dict(zip(kind._fields, value))
+    return fields_of(kind) if dataclasses.is_dataclass(kind) else None  # type: ignore[arg-type]
+
+
+def _value_rows(values: Sequence[Any], kinds: set[type]) -> Sequence[Row]:
+    if kinds == {dict}:
+        return values
+    makers = {kind: _row_maker(kind) for kind in kinds}
+    return [make(value) if (make := makers[type(value)]) else {"value": value} for value in values]
+
+
+def _key_row(record_key: Any, key: str | tuple[str, ...]) -> Row:
+    """The columns for a key that may have several parts.
+
+    >>> _key_row((1, 2), "key"), _key_row((1, 2), ("x", "y")), _key_row(1, "key")
+    ({'key_0': 1, 'key_1': 2}, {'x': 1, 'y': 2}, {'key': 1})
+    """
+    if isinstance(record_key, tuple):
+        parts: Row = dict(enumerate(record_key))
+    elif dataclasses.is_dataclass(kind := type(record_key)):
+        parts = fields_of(kind)(record_key)
+    elif isinstance(key, str):
+        return {key: record_key}
+    else:
+        parts = {0: record_key}
+    if isinstance(key, str):
+        return {f"{key}_{name}": part for name, part in parts.items()}
+    if len(parts) != len(key):
+        raise ValueError(f"key= names {len(key)} parts, and this key has {len(parts)}")
+    return dict(zip(key, parts.values()))
+
+
+def key_columns(keys: Sequence[Any], key: Key) -> Columns | None:
+    """The columns for keys that all have one shape. For other keys it returns `None`."""
+    if key is None:
+        return {}
+    kinds = set(map(type, keys))
+    if kinds == {tuple} and len(set(map(len, keys))) == 1:
+        names = _key_row(keys[0], key)
+        return {name: list(map(itemgetter(n), keys)) for n, name in enumerate(names)}
+    if any(issubclass(kind, tuple) or dataclasses.is_dataclass(kind) for kind in kinds):
+        return None
+    return dict.fromkeys(_key_row(keys[0], key), keys)
+
+
+def joined(key_fields: Row, fields: Row) -> Row:
+    """The key's columns, followed by the value's."""
+    row = key_fields | fields
+    if len(row) < len(key_fields) + len(fields):
+        name = next(name for name in key_fields if name in fields)
+        raise ValueError(
+            f"its value has a field named {show(name)}, which is the key's own column; pass "
+            "key=None to leave the key out, or key= with another name"
+        )
+    return row
+
+
+def rows(keys: Sequence[Any], values: Sequence[Any], key: Key, spread: bool) -> Sequence[Row]:
+    """A dict for each row. With `spread`, each part of a tuple key has a column of its own.
+
+    >>> rows(["a", (1, 2)], [7, {"n": 3}], "key", spread=False)
+    [{'key': 'a', 'value': 7}, {'key': (1, 2), 'n': 3}]
+    """
+    kinds = set(map(type, values))
+    if tabular := set(filter(is_table, kinds)):
+        groups = [arrow_table(v).to_pylist() if type(v) in tabular else [v] for v in values]
+        keys = [each for each, group in zip(keys, groups) for _ in group]
+        values = list(chain.from_iterable(groups))
+        kinds = set(map(type, values))
+    if key is None:
+        return _value_rows(values, kinds)
+    if spread or not isinstance(key, str):
+        return [joined(_key_row(k, key), row) for k, row in zip(keys, _value_rows(values, kinds))]
+    if key != "value" and not any(map(_row_maker, kinds)):
+        return [{key: each, "value": value} for each, value in zip(keys, values)]
+    fields = _value_rows(values, kinds)
+    return [
+        joined({key: k}, row) if key in row else {key: k, **row} for k, row in zip(keys, fields)
+    ]
+
+
+def columns(keys: Sequence[Any], values: Sequence[Any], key: Key, holds: Holds) -> Columns:
+    """The rows as columns, in the order that their names first appear. A missing cell is `None`.
+
+    >>> columns([("a", 1), ("b", 2)], [{"x": 3}, {"y": 4}], "key", Holds({int}))
+    {'key_0': ['a', 'b'], 'key_1': [1, 2], 'x': [3, None], 'y': [None, 4]}
+    """
+    kinds = set(map(type, values))
+    first = None if any(map(is_table, kinds)) else key_columns(keys, key)
+    if first is None:
+        return _transposed(rows(keys, values, key, spread=True), holds, keyed=False)
+    if not any(map(_row_maker, kinds)):
+        return joined(first, {"value": values})
+    return joined(first, _transposed(_value_rows(values, kinds), holds, keyed=bool(first)))
+
+
+def _transposed(table: Sequence[Row], holds: Holds, keyed: bool) -> Columns:
+    if not keyed and not all(table):
+        raise ValueError("its row would have no columns")
+    names = list(table[0]) if table else []
+    if set(map(len, table)) == {len(names)} and set(map(type, names)) <= {str}:
+        try:
+            return {name: list(map(itemgetter(name), table)) for name in names}
+        except KeyError:
+            pass
+    table = with_text_names(table, holds)
+    names = list(dict.fromkeys(chain.from_iterable(table)))
+    refuse_large(len(table), len(names))
+    cells: dict[str, Any] = {name: [None] * len(table) for name in names}
+    for number, row in enumerate(table):
+        for name, cell in row.items():
+            cells[name][number] = cell
+    return cells

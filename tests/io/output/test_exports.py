@@ -94,18 +94,19 @@ def test_an_empty_result_reads_back_empty(export):
 @pytest.mark.parametrize("export", [to_jsonl, to_parquet])
 def test_tuples_numpy_values_and_subclasses_are_written_as_plain_values(export):
     colour = enum.StrEnum("Colour", ["red"]).red
-    value = {"n": np.int64(3), "x": np.float32(0.5), "a": np.arange(2), "c": colour}
-    expected = {"key": [1, 2], "n": 3, "x": 0.5, "a": [0, 1], "c": "red"}
-    assert repr(values(written(export("out"), [((1, 2), value)]))) == repr([expected])
+    value = {"n": np.int64(3), "x": np.float32(0.5), "a": np.arange(2), "c": colour, "t": (1, 2)}
+    expected = {"key": 7, "n": 3, "x": 0.5, "a": [0, 1], "c": "red", "t": [1, 2]}
+    assert repr(values(written(export("out"), [(7, value)]))) == repr([expected])
 
 
 @pytest.mark.parametrize(
     ("export", "good", "bad"),
     [
-        *[(e, 1, bad) for e in EXPORTS for bad in ({1}, {1: 2}, {"key": 1}, "\ud800", pd.NaT)],
+        *[(e, 1, bad) for e in EXPORTS for bad in (object(), {(1,): 2}, {"key": 1}, "\ud800")],
+        *[(e, 1, bad) for e in (to_csv, to_parquet) for bad in ({1}, {1: 2}, pd.NaT)],
         (to_jsonl, 1, [float("nan")]),
-        (to_jsonl, 1, date(2021, 3, 4)),
-        (to_jsonl, 1, {"a": {1: 2}}),
+        (to_jsonl, 1, b"x"),
+        (to_jsonl, 1, {"a": {1: 2, "1": 3}}),
         (to_csv, 1, [1]),
         (to_csv, 1, b"x"),
         (to_csv, 1, {"": 1}),
@@ -116,7 +117,6 @@ def test_tuples_numpy_values_and_subclasses_are_written_as_plain_values(export):
         (to_parquet, 0.5, 2**53 + 1),
         (to_parquet, [1], ["x"]),
         (to_parquet, None, [{}]),
-        (to_parquet, [{"a": 1, "b": 2}], [{"a": 1}]),
         (to_parquet, date(2021, 3, 4), datetime(2021, 3, 4, 5)),
         (to_parquet, datetime(2021, 3, 4), datetime(2021, 3, 4, tzinfo=UTC)),
         (to_parquet, time(1), time(1, tzinfo=UTC)),

@@ -92,20 +92,20 @@ def test_no_reader_takes_a_killed_commit_for_a_result_and_it_can_be_run_again(pa
 def test_a_draft_is_no_result_and_a_part_written_twice_counts_once():
     draft = to_jsonl("a/b/out").open()
     for _ in range(2):
-        receipt = pickle.loads(pickle.dumps(draft)).write(0, [([9], ["new"])], None)
+        receipt = pickle.loads(pickle.dumps(draft)).write(0, [([9], ["new"])])
     for read, paths in (read_jsonl, "a"), (read_jsonl, "a/b/out/*"), (read_pickle, "a/b/out"):
         with pytest.raises(ReadError, match="unfinished"):
             read(paths)
-    assert values(draft.commit([receipt], None)) == NEW
+    assert values(draft.commit([receipt])) == NEW
     assert len(os.listdir("a/b/out")) == 2
 
 
 def test_a_discarded_draft_leaves_nothing_even_if_a_task_comes_late():
     draft = to_jsonl("a/b/out").open()
-    draft.write(0, [([1], [1])], None)
+    draft.write(0, [([1], [1])])
     draft.discard()
     with pytest.raises(FileNotFoundError):
-        draft.write(1, [([1], [1])], None)
+        draft.write(1, [([1], [1])])
     assert os.listdir() == []
 
 
@@ -141,7 +141,7 @@ def test_a_folder_beside_the_files_being_read_is_allowed():
     source = read_text([saved("in/a.txt", "x"), "in/*.txt"])
     draft = to_jsonl("in/out").open()
     draft.protect(source)
-    assert values(draft.commit([], None)) == []
+    assert values(draft.commit([])) == []
 
 
 @pytest.mark.parametrize("paths", ["out", "out/*.jsonl"])

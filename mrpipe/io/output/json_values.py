@@ -1,0 +1,72 @@
+"""Values as JSON, for `to_jsonl` and the command line. The two convert values in the same way."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Sequence
+from datetime import date, time
+from decimal import Decimal
+from numbers import Rational
+from operator import methodcaller
+from typing import Any
+from uuid import UUID
+
+from mrpipe.io.output.plain import Convert, Holds, plain
+from mrpipe.text import show
+
+
+def _special(kind: type) -> Convert | None:
+    """The function that gives the obvious JSON form of a type that has none of its own."""
+    numpy = sys.modules.get("numpy")
+    if numpy and issubclass(kind, numpy.datetime64 | numpy.timedelta64 | numpy.ndarray):
+        # NumPy would list nanosecond times as bare integers.
+        return lambda array: (array.astype(str) if array.dtype.kind in "Mm" else array).tolist()
+    if numpy and issubclass(kind, numpy.generic):
+        return str if kind is numpy.longdouble else None
+    if issubclass(kind, set | frozenset):
+        return lambda members: sorted(members, key=json_text)
+    if kind.__name__ in ("NaTType", "NAType"):  # These are the missing values of pandas.
+        return lambda missing: None
+    if issubclass(kind, date | time):
+        return methodcaller("isoformat")
+    if issubclass(kind, Decimal | Rational | UUID) and not issubclass(kind, int):
+        return str  # Text keeps all the digits, where most readers would round a number.
+    return next((methodcaller(n) for n in ("tolist", "isoformat") if hasattr(kind, n)), None)
+
+
+def _name(key: object) -> str:
+    """A dict's key as JSON spells it."""
+    [value] = plain([key], _TEXT)
+    if isinstance(value, list | dict):
+        raise ValueError(f"the field name {show(key)} is not a string or a number")
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+_TEXT = Holds({str, int, float, bool, list, dict}, _special, _name)
+_FILE = _TEXT._replace(nan=False)
+
+
+def json_text(value: object) -> str:
+    """One value as ASCII, with NaN as `json` spells it. Otherwise it raises `ValueError`.
+
+    >>> print(json_text([{"b", "a"}, date(2020, 1, 2), Decimal("0.10"), {1: float("inf")}]))
+    [["a", "b"], "2020-01-02", "0.10", {"1": Infinity}]
+    """
+    return json.dumps(plain([value], _TEXT)[0])
+
+
+def json_texts(values: Sequence[Any]) -> list[str]:
+    """`json_text` of each value, more quickly."""
+    return list(map(json.dumps, plain(values, _TEXT)))
+
+
+def json_lines(values: Sequence[Any]) -> bytes:
+    r"""The values as lines of strict JSON in UTF-8. Otherwise it raises `ValueError`.
+
+    >>> json_lines([{"day": date(2020, 1, 2)}, (1, None)])
+    b'{"day":"2020-01-02"}\n[1,null]\n'
+    """
+    import msgspec
+
+    return msgspec.json.Encoder().encode_lines(plain(values, _FILE))
