@@ -31,7 +31,8 @@ class Counting(Dask):
 
 
 class TaskForEachSplit(Counting):
-    task_seconds = 1e-9
+    def prepare(self):
+        return super().prepare()._replace(task_seconds=1e-9)
 
 
 class AsIfHundred(TaskForEachSplit):

@@ -32,8 +32,8 @@ def held(client):
     """How many blocks and stages' functions the workers hold."""
 
     def count(dask_worker):
-        guests = getattr(dask_worker.extensions.get("mrpipe"), "guests", {}).values()
-        return len(dask_worker.data) + sum(len(guest.parcels) for guest in guests)
+        clients = getattr(dask_worker.extensions.get("mrpipe"), "clients", {}).values()
+        return len(dask_worker.data) + sum(len(each.receiver.values) for each in clients)
 
     return sum(client.run(count).values())
 

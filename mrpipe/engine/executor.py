@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextvars import ContextVar
-from typing import Any, Self, TypedDict
+from typing import Any, NamedTuple, Self, TypedDict
 
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.context import in_task
@@ -28,27 +28,48 @@ _counting = threading.RLock()
 
 
 class Options(TypedDict, total=False):
-    """What every executor takes."""
+    """The options that every executor takes."""
 
     progress: bool | Listener | None
     memory: int | str | None
     store: Store | str | os.PathLike[str] | None
 
 
-class Executor(ABC):
-    """Runs tasks. A subclass needs only `submit`, and `shutdown` if it starts anything.
+class Resources(NamedTuple):
+    """What one run may use on an executor."""
 
-    Inside `with executor:` it is the default, and the outermost block shuts it down.
-    """
-
-    #: How many tasks it runs at once.
-    workers: int = 1
-    #: Whether tasks run in the caller's process, on its own objects. If not, all is pickled.
-    shares_memory: bool = False
+    #: The budget in bytes, past which blocks spill. None means that there is no limit.
+    memory: int | None = None
+    #: Where blocks wait between tasks. None means in the caller, or on its disk past the budget.
+    store: Store | None = None
+    #: How long a task should take. None sizes tasks without looking at the clock.
+    task_seconds: float | None = 0.5
     #: Whether a task has ended for certain when `cancel` returns.
     ends_tasks: bool = False
-    #: How long a task should take. None sizes tasks without a look at the clock.
-    task_seconds: float | None = 0.5
+
+
+class Executor(ABC):
+    """A place to run tasks. Inside `with executor:` it is the default for every job.
+
+    A subclass sets `workers` and writes `submit`. All else has a default. This is everything that
+    a run asks of an executor, in the order of use:
+
+    - `prepare()` is called once, before the run's first task, and gives its `Resources`.
+    - `workers` is how many tasks run at once. It is read again for each phase.
+    - `shares_memory` says that tasks work on the caller's own objects, so nothing is pickled.
+    - `progress` is the option of that name.
+    - `pack(functions)` makes the value that the tasks of a stage share.
+    - `submit(task)` starts a task, and returns its future.
+    - `wait(futures)` returns those that are done.
+    - `cancel(futures)` stops tasks whose reports are no longer wanted.
+
+    A run never calls `shutdown()`. The outermost `with` block does. Several threads may run jobs on
+    one executor at once. To wrap another executor, it is enough to pass `submit` on to it. Pass
+    `prepare` on too, to use its store and its budget.
+    """
+
+    workers: int = 1
+    shares_memory: bool = False
 
     memory: int | None = None
     store: Store | None = None
@@ -68,24 +89,31 @@ class Executor(ABC):
         self.memory = None if memory is None else parse_size(memory)
         self.store = None if store is None else as_store(store)
 
+    def prepare(self) -> Resources:
+        """Get ready for a run. By default it has the `memory=` and `store=` that were given."""
+        return Resources(self.memory, self.store)
+
+    def pack(self, functions: object) -> Pickled:
+        """A stage's functions, in the form in which its tasks carry them."""
+        return Pickled(functions) if self.shares_memory else Pickled.packed(functions)
+
     @abstractmethod
     def submit(self, task: Task) -> Future[Report]:
-        """Start `task()`. An exception on the future means that the executor failed."""
+        """Start `task()`. An exception on the future means that the executor itself failed.
+
+        A task pickles with any pickler unless `shares_memory` is set, and it may be run twice.
+        """
 
     def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
         """Some of the futures that are done, or none after a moment, so that progress can move."""
         return call_off_main_thread(_any_done, list(futures))
 
     def cancel(self, futures: Collection[Future[Report]]) -> None:
-        """Stop these tasks, as far as it can. Their reports are not wanted."""
+        """Stop these tasks, as far as that is possible."""
         call_off_main_thread(_cancel_each, list(futures))
 
     def shutdown(self) -> None:  # noqa: B027
-        """Stop what it started. Workers start again on the next use."""
-
-    def pack(self, functions: object) -> Pickled:
-        """A stage's functions, as its tasks will carry them."""
-        return Pickled(functions) if self.shares_memory else Pickled.packed(functions)
+        """Stop what this executor started. Workers start again on the next use."""
 
     def cut(self, total: int | None) -> Cut:
         """How to cut `total` records into splits. Only tools that study splits change this."""
@@ -133,9 +161,12 @@ def _cancel_each(futures: list[Future[Report]]) -> None:
 
 
 class Inline(Executor):
-    """Runs each task at once, in the calling thread. So a phase needs only one task."""
+    """Runs each task at once, in the calling thread, so a phase needs only one task."""
 
-    shares_memory = ends_tasks = True
+    shares_memory = True
+
+    def prepare(self) -> Resources:
+        return Resources(self.memory, self.store, ends_tasks=True)
 
     def submit(self, task: Task) -> Future[Report]:
         future: Future[Report] = Future()

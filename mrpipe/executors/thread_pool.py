@@ -10,7 +10,7 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -35,6 +35,7 @@ class InterruptSafeFuture(Future[Report]):
     def __init__(self) -> None:
         super().__init__()
         self.bell: SimpleQueue[None] | None = None
+        self.on_cancel: Callable[[], None] = lambda: None
         self._outcome: Report | BaseException | None = None
         self._unclaimed = [True]
 
@@ -48,6 +49,7 @@ class InterruptSafeFuture(Future[Report]):
     def cancel(self) -> bool:
         if claimed := self.claim():
             self._outcome = CancelledError()
+            self.on_cancel()
         return claimed
 
     def finish(self, outcome: Report | BaseException) -> None:

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from mrpipe.code.introspection import find_within
 from mrpipe.code.pickled import PER_WORKER, Pickled
-from mrpipe.engine.executor import Executor, Options
+from mrpipe.engine.executor import Executor, Options, Resources
 from mrpipe.engine.failures import caught
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
@@ -35,12 +35,14 @@ class Testing(Executor):
     __test__ = False  # For pytest, which collects classes by their names.
 
     workers = 2
-    task_seconds = None
 
     def __init__(self, **options: Unpack[Options]) -> None:
         super().__init__(**options)
         self._tasks: WeakKeyDictionary[Future[Report], Task] = WeakKeyDictionary()
         self._audits: WeakKeyDictionary[Pickled, Audit] = WeakKeyDictionary()
+
+    def prepare(self) -> Resources:
+        return Resources(self.memory, self.store, task_seconds=None)
 
     def pack(self, functions: object) -> Pickled:
         pickled = sendable(functions)

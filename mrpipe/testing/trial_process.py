@@ -13,12 +13,13 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from mrpipe.code.pickling import loads
 from mrpipe.engine import context
 from mrpipe.engine.failures import caught
 from mrpipe.errors import WorkerError
+from mrpipe.executors.delivery import Delivery
 from mrpipe.executors.environment import CallerEnvironment
 from mrpipe.executors.processes.worker import Worker
 from mrpipe.jobs.job import AnyJob
@@ -86,7 +87,7 @@ class TrialProcess:
     def _post(self, request: _Request, around: CallerEnvironment | None = None) -> None:
         self._due += 1
         with suppress(OSError):  # The reply will say that it has died.
-            self._worker.pipe.send_bytes(pickle.dumps((request, "", set(), around)))
+            self._worker.pipe.send_bytes(pickle.dumps((Delivery(cast(Any, request)), (), around)))
 
     def _reply(self) -> Any:
         try:
@@ -109,7 +110,6 @@ class _Request:
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
-    shared: None = None
 
     def __call__(self) -> Any:
         return self.function(*self.arguments)

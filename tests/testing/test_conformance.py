@@ -27,7 +27,7 @@ class Plain(Executor):
 
 class LosesATask(Plain):
     def run(self, task):
-        return Report() if task.floor == (0, 2) else task()
+        return Report() if task.earliest_rank == (0, 2) else task()
 
 
 class RemembersReportsByLabel(Plain):

@@ -47,13 +47,14 @@ class PhaseRunner:
     def __init__(self, executor: Executor, run: str, measures: bool, began: float) -> None:
         self.executor, self.run_id, self.measures = executor, run, measures
         self.inline = type(executor).submit is Inline.submit  # Then the site calls tasks itself.
-        store, memory, workers = executor.store, executor.memory, executor.workers
+        memory, store, self._task_seconds, ends_tasks = executor.prepare()
+        workers = executor.workers
         pickled = not executor.shares_memory or store is not None or memory is not None
         self.partitions = 1 if self.inline and not pickled else partition_count(workers)
         self.listener, self._display = _listener(executor.progress, began)
         self._sizers: dict[tuple[int, str], TaskSizer] = {}
         self._pickles_by_token: dict[int, tuple[object, Pickled, int]] = {}
-        run_store = store.open() if store else Spill(executor.ends_tasks).open() if memory else None
+        run_store = store.open() if store else Spill(ends_tasks).open() if memory else None
         capacity = 0 if store else memory / 4 if memory else float("inf")
         self.tracker = BlockTracker(
             BlockIO(
@@ -74,7 +75,7 @@ class PhaseRunner:
 
     def sizer(self, stage: object, unit: str) -> TaskSizer:
         """For a map phase. A stage that has run before is expected to write as many rows again."""
-        sizer = TaskSizer(self.executor.workers, self.executor.task_seconds)
+        sizer = TaskSizer(self.executor.workers, self._task_seconds)
         if earlier := self._sizers.get((id(stage), unit)):
             sizer.rows_per_unit = earlier.rows_per_unit
         self._sizers[id(stage), unit] = sizer

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from time import perf_counter
 
-from mrpipe.code.pickled import Pickled
+from mrpipe.code.pickled import Pickled, callers_program
 from mrpipe.engine import context
 from mrpipe.engine.collector import FewFullCollections
 from mrpipe.engine.failures import Failed, Failure, Rank, caught
@@ -48,15 +48,16 @@ class Task:
         if self.decimals is not None:
             decimal.setcontext(_decimal_context(self.decimals).copy())
         try:
-            shared = self.shared.open()
-            block_io, room, measures, *arguments = self.arguments.open()
-            start = perf_counter()  # Imports are not the task's own work.
-            work = TaskContext(block_io, room, measures, self.tick, report)
-            if self.shared.data is None:  # The caller's run sees to its collector.
-                self.function(shared, work, *arguments)
-            else:
-                with FewFullCollections():
+            with callers_program(self.shared, self.arguments):
+                shared = self.shared.open()
+                block_io, room, measures, *arguments = self.arguments.open()
+                start = perf_counter()  # Imports are not the task's own work.
+                work = TaskContext(block_io, room, measures, self.tick, report)
+                if self.shared.data is None:  # The caller's run sees to its collector.
                     self.function(shared, work, *arguments)
+                else:
+                    with FewFullCollections():
+                        self.function(shared, work, *arguments)
         except Failed as failed:
             report.failure = failed.failure
         except (MrpipeError, OSError, ImportError) as error:

@@ -10,16 +10,16 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from mrpipe.engine.executor import Executor, Options, worker_count
+from mrpipe.code.pickled import Pickled
+from mrpipe.engine.executor import Executor, Options, Resources, worker_count
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import UsageError, WorkerError
 from mrpipe.executors.dask.worker_store import WorkerMemory
 from mrpipe.executors.environment import Observer
-from mrpipe.executors.thread_pool import SHUT_DOWN
+from mrpipe.executors.thread_pool import some_done
 from mrpipe.extras import require
 from mrpipe.io.files.places import PathLike
-from mrpipe.stores.store import Store
 from mrpipe.text import printable, show
 
 if TYPE_CHECKING:
@@ -68,6 +68,7 @@ class Dask(Executor):
             self._deploy = partial(local_cluster, self._size, connect_timeout)
         self._link: Link | None = None
         self._linking = threading.RLock()
+        self._links: weakref.WeakKeyDictionary[Pickled, Link] = weakref.WeakKeyDictionary()
 
     @classmethod
     def over_ssh(
@@ -114,35 +115,25 @@ class Dask(Executor):
         """The cluster's threads when they were last counted. Asking starts nothing."""
         return self._size if self._deploy else max(self._link.threads if self._link else 0, 1)
 
-    @property
-    def task_seconds(self) -> float:  # type: ignore[override]
-        """Longer on a large cluster, since one scheduler and one caller see to every task."""
-        return max(0.5, self.workers / _TASKS_A_SECOND)
-
-    @property
-    def store(self) -> Store | None:
-        """A run asks for this first, so here is where the cluster is brought up to date."""
+    def prepare(self) -> Resources:
         link = self._linked()
         link.refresh()
-        return self._store or WorkerMemory(link)
-
-    @store.setter
-    def store(self, store: Store | None) -> None:
-        self._store = store
-
-    @property
-    def memory(self) -> int | None:
-        return self._memory or (self._link and self._link.memory // 2) or None
-
-    @memory.setter
-    def memory(self, memory: int | None) -> None:
-        self._memory = memory
+        # Tasks are longer on a large cluster, since one scheduler and one caller handle them all.
+        task_seconds = max(0.5, self.workers / _TASKS_A_SECOND)
+        memory = self.memory or link.memory // 2 or None
+        return Resources(memory, self.store or WorkerMemory(link), task_seconds)
 
     def submit(self, task: Task) -> Future[Report]:
-        return self._current().submit(task)
+        # A stage stays with its link, so that a shutdown fails it and starts no new cluster.
+        with self._linking:
+            link = self._links[task.shared] = self._links.get(task.shared) or self._linked()
+        return link.submit(task)
 
     def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
-        return self._current().wait(futures, self.connect_timeout)
+        done = some_done(futures, 0.2)
+        if not done and (link := self._link) is not None and not link.alive:
+            raise link.broken()
+        return done
 
     def cancel(self, futures: Collection[Future[Report]]) -> None:
         if (link := self._link) is not None:
@@ -165,11 +156,6 @@ class Dask(Executor):
         scheduler = getattr(self._target, "scheduler", None)
         return str(getattr(scheduler, "address", "closed"))
 
-    def _current(self) -> Link:
-        if (link := self._link) is None:
-            raise WorkerError(SHUT_DOWN)
-        return link
-
     def _linked(self) -> Link:
         from mrpipe.executors.dask.link import Link
 
@@ -179,7 +165,9 @@ class Dask(Executor):
                 with ExitStack() as started:
                     client = self._connect(started)
                     observer = Observer() if self._deploy and not self._hosts else None
-                    link = self._link = Link(client, started.pop_all(), observer)
+                    link = self._link = Link(
+                        client, started.pop_all(), observer, self.connect_timeout
+                    )
                 self._finalizer = weakref.finalize(self, link.close)
                 link.measure()
             return self._link

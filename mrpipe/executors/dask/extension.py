@@ -12,18 +12,18 @@ import sys
 from collections import deque
 from collections.abc import Collection, Coroutine, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from secrets import randbits
 from time import monotonic
 from typing import Any, TypeVar
 
-from mrpipe.code.pickled import Pickled
 from mrpipe.engine import context
 from mrpipe.engine.failures import Failure
 from mrpipe.engine.scheduling.runner import Abandoned
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import LostBlockError
+from mrpipe.executors.delivery import Delivery, Receiver, Value
 from mrpipe.executors.environment import CallerEnvironment
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ _SECONDS_BETWEEN_SWEEPS = 5
 class _ClientState:
     """What one Dask client has here."""
 
-    pickles_by_token: dict[str, Pickled] = field(default_factory=dict)
+    receiver: Receiver = field(default_factory=Receiver)
     run_stores: dict[str, set[int]] = field(default_factory=dict)
     per_worker: frozenset[str] = frozenset()
 
@@ -57,18 +57,19 @@ class WorkerExtension:
             self._sweeping = asyncio.create_task(self._sweep())
         return client_state
 
-    def receive(self, client: str, packed: bytes) -> None:
-        pickled, per_worker = pickle.loads(packed)
-        client_state = self.client_state(client)
-        if (
-            pickled.token not in self._dropped
-            and pickled.token not in client_state.pickles_by_token
-        ):
-            client_state.pickles_by_token[pickled.token], client_state.per_worker = (
-                pickled,
-                per_worker,
-            )
+    def receive(self, client: str, values: Sequence[Value]) -> None:
+        wanted = [value for value in values if value.name not in self._dropped]
+        self.client_state(client).receiver.keep(wanted)
+
+    def unpack(self, remote_task: RemoteTask) -> Task | None:
+        state = self.client_state(remote_task.client)
+        if state.per_worker != remote_task.per_worker:
+            state.per_worker = remote_task.per_worker
             self._keep_wanted_values()
+        task = state.receiver.unpack(remote_task.delivery)
+        sent = (value.name for value in remote_task.delivery.values)
+        state.receiver.drop(name for name in sent if name in self._dropped)
+        return task
 
     async def put(self, client: str, run_store: str, data: bytes) -> int:
         if run_store in self._dropped:
@@ -95,11 +96,11 @@ class WorkerExtension:
         return None if blocks is None else {"data": to_serialize(b"".join(blocks))}
 
     def drop(self, client: str, tokens: Collection[str]) -> None:
-        """Let go of these parcels and shelves."""
+        """Let go of the functions and the blocks that are kept under these tokens."""
         client_state = self.clients.get(client, _ClientState())
         self._dropped.extend(tokens)
+        client_state.receiver.drop(tokens)
         for token in tokens:
-            client_state.pickles_by_token.pop(token, None)
             self._delete(client_state.run_stores.pop(token, ()))
 
     def _keep_wanted_values(self) -> None:
@@ -137,9 +138,9 @@ def on_loop(worker: Any, work: Coroutine[Any, Any, T]) -> T:
 # The caller runs these on the workers' event loops, with `Client.run`.
 
 
-def receive(client: str, packed: bytes, dask_worker: Any) -> tuple[int, int]:
+def receive(client: str, values: bytes, dask_worker: Any) -> tuple[int, int]:
     """Take a stage's functions. Returns the version of Python, which must be the caller's."""
-    extension_of(dask_worker).receive(client, packed)
+    extension_of(dask_worker).receive(client, pickle.loads(values))
     return sys.version_info[:2]
 
 
@@ -159,39 +160,33 @@ async def wait_for_end(keys: Collection[str], seconds: float, dask_worker: Any) 
 
 @dataclass
 class RemoteTask:
-    """A task, without its functions unless they are in `packed`. Unpickling it runs it.
+    """A task on its way to a Dask worker. Unpickling it runs it.
 
     So the scheduler sees only `pickle.loads` and bytes: it can mistake no data for a task or a
     key, and needs nothing installed.
     """
 
-    task: Task
+    delivery: Delivery
     caller_environment: CallerEnvironment | None
     client: str
     key: str
-    packed: bytes | None = None
+    per_worker: frozenset[str]  # The tokens of the `per_worker` values that the caller still has.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        bare = replace(self.task, shared=Pickled())
-        return _run, (self.task.shared.token, vars(replace(self, task=bare)))
+        return _run, (vars(self),)
 
 
-def _run(token: str, fields: dict[str, Any]) -> bytes | None:
+def _run(fields: dict[str, Any]) -> bytes | None:
     """The pickled report, or None if the task has to be sent again, with its functions."""
     from distributed import get_worker
 
     worker, remote_task = get_worker(), RemoteTask(**fields)
-    home, task = on_loop(worker, _prepared(worker, remote_task)), remote_task.task
-    try:
-        task.shared = home.clients[remote_task.client].pickles_by_token[token]
-    except KeyError:
+    if (task := on_loop(worker, _prepared(worker, remote_task))) is None:
         return None
-    if (
-        remote_task.caller_environment is not None
-        and remote_task.caller_environment != home.adopted
-    ):
-        remote_task.caller_environment.adopt()
-        home.adopted = remote_task.caller_environment
+    extension, environment = extension_of(worker), remote_task.caller_environment
+    if environment is not None and environment != extension.adopted:
+        environment.adopt()
+        extension.adopted = environment
     state = worker.state.tasks[remote_task.key]
 
     def give_up(_: int) -> None:
@@ -208,12 +203,10 @@ def _run(token: str, fields: dict[str, Any]) -> bytes | None:
     return pickle.dumps(report, protocol=5)
 
 
-async def _prepared(worker: Any, remote_task: RemoteTask) -> WorkerExtension:
-    if remote_task.packed is not None:
-        extension_of(worker).receive(remote_task.client, remote_task.packed)
+async def _prepared(worker: Any, remote_task: RemoteTask) -> Task | None:
     # The scheduler must hear of this before the task can crash, or another would get the blame.
     worker.log_event(worker.address, {STARTED: remote_task.key})
     deadline = monotonic() + 0.1
     while worker.batched_stream.buffer and monotonic() < deadline:
         await asyncio.sleep(0.001)
-    return extension_of(worker)
+    return extension_of(worker).unpack(remote_task)

@@ -12,14 +12,15 @@ import pickle
 import sys
 import threading
 import warnings
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary, finalize
+from weakref import WeakKeyDictionary
 
 from distributed import KilledWorker
 
@@ -30,8 +31,9 @@ from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import WorkerError
 from mrpipe.executors.dask import extension
 from mrpipe.executors.dask.extension import RemoteTask
+from mrpipe.executors.delivery import Sender, Value
 from mrpipe.executors.environment import CallerEnvironment, Observer
-from mrpipe.executors.thread_pool import SHUT_DOWN, InterruptSafeFuture, some_done
+from mrpipe.executors.thread_pool import SHUT_DOWN, InterruptSafeFuture
 from mrpipe.text import printable, show
 
 T = TypeVar("T")
@@ -40,22 +42,37 @@ Call = Coroutine[Any, Any, T]
 _SECONDS_OF_GRACE = 1  # For workers to stop a task or clean up, before the caller moves on.
 
 
-class Link:
-    """`started` holds what is to be stopped with it. With `observer`, workers follow the caller."""
+@dataclass
+class _Running:
+    """A submitted task, the coroutine that waits for it, and why the link gave up on it."""
 
-    def __init__(self, client: Any, started: ExitStack, observer: Observer | None) -> None:
+    remote_task: RemoteTask
+    work: Call[Report]
+    error: WorkerError | None = None
+
+
+class Link:
+    """`started` holds what is to be stopped with the link.
+
+    With `observer`, workers take on the caller's environment. Tasks fail once the cluster has had
+    no working worker for `patience` seconds.
+    """
+
+    def __init__(
+        self, client: Any, started: ExitStack, observer: Observer | None, patience: float
+    ) -> None:
         self.client, self.pid = client, os.getpid()
         self.threads = self.memory = 0
-        self._measured = 0.0
-        self._empty_since: float | None = None
+        self._patience = patience
+        self._watchdog: asyncio.Future[None] | None = None
         self._loop = client.loop.asyncio_loop
         self._started, self._observer = started, observer
         self._generation = observer.look().generation if observer else 0
         self._seen: WeakKeyDictionary[Pickled, CallerEnvironment | None] = WeakKeyDictionary()
         self._tokens: set[str] = set()
-        self._pickles_by_token: dict[str, bytes] = {}
+        self._sender = Sender(lambda token: self.soon(self.drop([token])))
         self._sending: dict[str, asyncio.Future[None]] = {}
-        self._remote_tasks: dict[Future[Report], tuple[RemoteTask, Call[Report]]] = {}
+        self._remote_tasks: dict[Future[Report], _Running] = {}
         self._busy: dict[Call[Any], asyncio.Future[Any]] = {}
         self._lock = threading.RLock()
         self._closed = False
@@ -68,50 +85,42 @@ class Link:
         """Before a run, and so before it has blocks that replacing the workers would lose."""
         with self._lock:
             self._follow()
-        self._empty_since = None
         self.measure()
 
     def measure(self) -> None:
-        self._measured = monotonic()
-        workers = self.call(self._workers())
-        self.threads = sum(worker["nthreads"] for worker in workers)
-        self.memory = sum(worker["memory_limit"] or 0 for worker in workers)
-        self._empty_since = None if workers else self._empty_since or monotonic()
+        """Count the cluster's threads and memory."""
+        self.call(self._workers())
 
     def submit(self, task: Task) -> Future[Report]:
-        caller_environment, packed = self._share(task.shared)
-        remote_task = RemoteTask(task, caller_environment, self.client.id, _key(task))
-        future, work = InterruptSafeFuture(), self._run(remote_task, packed)
-
-        def finish(ended: asyncio.Future[Report]) -> None:
-            del self._remote_tasks[future]
-            future.finish(
-                self.broken() if ended.cancelled() else ended.exception() or ended.result()
+        with self._lock:
+            if task.shared not in self._seen:  # Each stage, and again after a step in the caller.
+                self._seen[task.shared] = self._follow()
+            delivery = self._sender.pack(task)
+            self._tokens.update(value.name for value in delivery.values)
+            remote_task = RemoteTask(
+                delivery, self._seen[task.shared], self.client.id, _key(task), context.live_tokens()
             )
+            future = InterruptSafeFuture()
+            running = _Running(remote_task, self._run(task, remote_task))
 
-        self._remote_tasks[future] = remote_task, work
-        self._start(work, finish)
+            def finish(ended: asyncio.Future[Report]) -> None:
+                del self._remote_tasks[future]
+                if ended.cancelled():
+                    future.finish(running.error or self.broken())
+                else:
+                    future.finish(ended.exception() or ended.result())
+
+            # An executor that wraps this one can only cancel the future.
+            future.on_cancel = partial(self._stop, [running.work])
+            self._remote_tasks[future] = running
+            self._start(running.work, finish)
         return future
 
-    def wait(self, futures: Collection[Future[Report]], patience: float) -> list[Future[Report]]:
-        """As `Executor.wait`. It raises after `patience` seconds with no worker."""
-        if done := some_done(futures, 0.2):
-            self._empty_since = None
-        elif monotonic() - self._measured > 1:
-            self.measure()
-            if self._empty_since and monotonic() - self._empty_since > patience:
-                raise WorkerError(
-                    f"The Dask cluster has had no worker for {patience:g} s. If a task killed "
-                    "them, look for a crash or a lack of memory. Otherwise start one, or wait "
-                    "longer with connect_timeout=."
-                )
-        return done
-
     def cancel(self, futures: Collection[Future[Report]]) -> None:
-        """A thread cannot be killed, but a task looks between records whether it is wanted."""
+        """A thread cannot be killed, but a task checks between records whether it is wanted."""
         if running := list(filter(None, map(self._remote_tasks.get, futures))):
-            self._stop([work for _, work in running])
-            keys = [remote_task.key for remote_task, _ in running]
+            self._stop([each.work for each in running])
+            keys = [each.remote_task.key for each in running]
             self.tidy(self.on_workers(extension.wait_for_end, keys, _SECONDS_OF_GRACE))
 
     def own(self, token: str) -> str:
@@ -121,7 +130,6 @@ class Link:
 
     async def drop(self, tokens: Collection[str]) -> None:
         for token in tokens:
-            self._pickles_by_token.pop(token, None)
             self._sending.pop(token, None)
         await self.on_workers(extension.drop, self.client.id, tokens)
         self._tokens.difference_update(tokens)
@@ -172,6 +180,7 @@ class Link:
         if threading.current_thread().name == "IO loop":  # Collected there. It must not block.
             return threading.Thread(target=self.close).start()
         with self._started:
+            self._sender.close()
             if self._tokens:
                 self.tidy(self.drop(list(self._tokens)))
             self._closed = True
@@ -198,7 +207,33 @@ class Link:
             self._loop.call_soon_threadsafe(cancel)
 
     async def _workers(self) -> list[dict[str, Any]]:
-        return list((await self.client.scheduler.identity())["workers"].values())
+        workers = list((await self.client.scheduler.identity())["workers"].values())
+        self.threads = sum(worker["nthreads"] for worker in workers)
+        self.memory = sum(worker["memory_limit"] or 0 for worker in workers)
+        return workers
+
+    async def _watch(self) -> None:
+        """While there are tasks, fail them if no worker can run them for too long."""
+        last_working = monotonic()
+        while self._remote_tasks:
+            await asyncio.sleep(min(1, self._patience))
+            try:
+                workers = await self._workers()
+            except OSError:
+                return self._fail_all(self.broken())
+            if any(worker["status"] != "paused" for worker in workers) or any(
+                worker["metrics"].get("task_counts", {}).get("executing") for worker in workers
+            ):
+                last_working = monotonic()
+            elif monotonic() - last_working > self._patience:
+                self._fail_all(_stalled(bool(workers), self._patience))
+                last_working = monotonic()
+
+    def _fail_all(self, error: WorkerError) -> None:
+        running = list(self._remote_tasks.values())
+        for each in running:
+            each.error = error
+        self._stop([each.work for each in running])
 
     def _follow(self) -> CallerEnvironment | None:
         """Look at the caller, and replace workers that hold modules which it has since reloaded."""
@@ -211,22 +246,10 @@ class Link:
     async def _restart(self) -> None:
         await self.client.restart_workers(list(await self.client.scheduler.ncores()))
 
-    def _share(self, pickled: Pickled) -> tuple[CallerEnvironment | None, bytes]:
-        """The surroundings of a stage, and its functions, which workers free when the caller does.
-
-        After a step in the caller a stage has a new parcel, though it may keep its token.
-        """
-        with self._lock:
-            if pickled not in self._seen:
-                self._seen[pickled] = self._follow()
-            if (token := pickled.token) not in self._pickles_by_token:
-                packed = pickle.dumps((pickled, context.live_tokens()), protocol=5)
-                self._pickles_by_token[self.own(token)] = packed
-                finalize(pickled, lambda: self.soon(self.drop([token]))).atexit = False
-            return self._seen[pickled], self._pickles_by_token[token]
-
-    async def _send(self, packed: bytes) -> None:
-        answers = await self.on_workers(extension.receive, self.client.id, packed)
+    async def _broadcast(self, values: Sequence[Value]) -> None:
+        answers = await self.on_workers(
+            extension.receive, self.client.id, pickle.dumps(values, protocol=5)
+        )
         for address, answer in answers.items():
             # A worker that has just died is passed over. Its successor will ask.
             if not isinstance(answer, OSError) and answer != sys.version_info[:2]:
@@ -236,15 +259,19 @@ class Link:
                     f"the caller's mrpipe, on Python {sys.version_info[0]}.{sys.version_info[1]}."
                 )
 
-    async def _run(self, remote_task: RemoteTask, packed: bytes) -> Report:
-        if (token := remote_task.task.shared.token) not in self._sending:
-            self._sending[token] = self._begin(self._send(packed))
+    async def _run(self, task: Task, remote_task: RemoteTask) -> Report:
+        if self._watchdog is None or self._watchdog.done():
+            self._watchdog = self._begin(self._watch())
+        # Any worker may get the task, so new values go to all of them, and not along with it.
+        token, values = remote_task.delivery.shared, remote_task.delivery.values
+        remote_task.delivery = remote_task.delivery._replace(values=())
+        if values:
+            self._sending[token] = self._begin(self._broadcast(values))
         # One worker that is too busy to answer must not hold up the others.
-        sending = self._sending[token]
-        if (await asyncio.wait([sending], timeout=5))[0]:
+        if (sending := self._sending.get(token)) and (await asyncio.wait([sending], timeout=5))[0]:
             sending.result()
         while (answer := await self._attempt(remote_task)) is None:
-            remote_task.key, remote_task.packed = _key(remote_task.task), packed
+            remote_task.key, remote_task.delivery = _key(task), self._sender.pack(task, again=True)
         report: Report = pickle.loads(answer)
         return report
 
@@ -275,9 +302,9 @@ class Link:
             if begun - {None} and remote_task.key not in begun:
                 return None
             raise WorkerError(
-                f"A Dask worker died each time it ran "
-                f"{printable(remote_task.task.label)}. Look there for a crash in native code, "
-                "a call of os._exit, or a record that takes more memory than a worker has."
+                f"A Dask worker died each time it ran {printable(remote_task.delivery.task.label)}."
+                " Look there for a crash in native code, a call of os._exit, or a record that "
+                "takes more memory than a worker has."
             )
         raise error or self.broken()
 
@@ -289,6 +316,19 @@ class Link:
         with warnings.catch_warnings():  # Dask advises against input that comes from the caller.
             warnings.filterwarnings("ignore", "Sending large graph")
             return submit()
+
+
+def _stalled(paused: bool, seconds: float) -> WorkerError:
+    if paused:
+        return WorkerError(
+            f"Every Dask worker has been paused for {seconds:g} s, because its memory is nearly "
+            "full. Give the workers more memory, or keep less in your functions and in per_worker "
+            "values. To wait longer, raise connect_timeout=."
+        )
+    return WorkerError(
+        f"The Dask cluster has had no worker for {seconds:g} s. If a task killed them, look for a "
+        "crash or a lack of memory. Otherwise start one, or wait longer with connect_timeout=."
+    )
 
 
 def _key(task: Task) -> str:

@@ -8,18 +8,18 @@ import threading
 from collections.abc import Collection
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import replace
 from time import monotonic
 from typing import Unpack
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary
 
 from mrpipe.code.pickled import Pickled
-from mrpipe.engine.executor import Options, worker_count
+from mrpipe.engine.executor import Options, Resources, worker_count
 from mrpipe.engine.memory import machine_memory
 from mrpipe.engine.session import log_event
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import WorkerError
+from mrpipe.executors.delivery import Delivery, Sender
 from mrpipe.executors.environment import CallerEnvironment, Observer
 from mrpipe.executors.processes.worker import Worker
 from mrpipe.executors.thread_pool import SHUT_DOWN, PooledExecutor, Slot, some_done
@@ -41,8 +41,6 @@ class Processes(PooledExecutor):
     {'a': 4, 'b': 9}
     """
 
-    ends_tasks = True
-
     def __init__(
         self,
         workers: int | None = None,
@@ -58,9 +56,12 @@ class Processes(PooledExecutor):
             raise ValueError(f"timeout= takes a number of seconds above 0, not {show(timeout)}.")
         self.workers, self.retries, self.timeout = worker_count(workers), retries, timeout
         self.memory = self.memory or machine_memory() // 2
-        self.task_seconds = min(0.5, (timeout or 4) / 8)
         self._observer, self._observing = Observer(), threading.RLock()
         self._seen: WeakKeyDictionary[Pickled, CallerEnvironment] = WeakKeyDictionary()
+
+    def prepare(self) -> Resources:
+        task_seconds = min(0.5, (self.timeout or 4) / 8)
+        return Resources(self.memory, self.store, task_seconds, ends_tasks=True)
 
     def submit(self, task: Task) -> Future[Report]:
         with self._observing:
@@ -91,18 +92,18 @@ class _Supervisor(Slot):
 
     _ready: bool
     _caller_environment: CallerEnvironment | None
-    _sent: set[str]
-    _pickles_by_token: WeakValueDictionary[str, Pickled]
 
     def __init__(self, retries: int, timeout: float | None) -> None:
         self._retries, self._timeout = retries, timeout
         self._worker: Worker | None = None
         self._unwanted: Future[Report] | None = None
         self._closing = False
+        self._freed: list[str] = []  # Tokens of values that the worker may now drop.
+        self._sender = Sender(self._freed.append)
         self._forget()
 
     def prepare(self) -> None:
-        with suppress(OSError):  # The first task tries again, and has someone to tell.
+        with suppress(Exception):  # The first task tries again, and reports the error.
             self._worker = Worker()
 
     def run(self, item: tuple[Task, CallerEnvironment]) -> Report:
@@ -152,26 +153,32 @@ class _Supervisor(Slot):
         self._retire(patience=1 if self._caller_environment else 0)
 
     def _attempt(self, task: Task, caller_environment: CallerEnvironment) -> Report:
-        worker = self._worker = self._worker or Worker()
+        try:
+            worker = self._worker = self._worker or Worker()
+        except Exception as error:
+            raise WorkerError(f"A worker process could not be started: {show(error)}.") from error
         if not self._ready:
             self._receive(worker, _SECONDS_TO_START, "A worker process did not start")
             self._ready = True
-        self._pickles_by_token[token := task.shared.token] = task.shared
-        stale = self._sent - set(self._pickles_by_token)
-        message = (
-            replace(task, shared=Pickled()) if token in self._sent else task,
-            token,
-            stale,
-            None if caller_environment is self._caller_environment else caller_environment,
+        report = self._ask(worker, self._sender.pack(task), caller_environment)
+        report = report or self._ask(
+            worker, self._sender.pack(task, again=True), caller_environment
         )
-        self._caller_environment = caller_environment
-        self._sent = (self._sent - stale) | {token}
+        assert report is not None
+        return report
+
+    def _ask(
+        self, worker: Worker, delivery: Delivery, environment: CallerEnvironment
+    ) -> Report | None:
+        freed = [self._freed.pop() for _ in range(len(self._freed))]
+        message = delivery, freed, None if environment is self._caller_environment else environment
+        self._caller_environment = environment
         try:
             worker.pipe.send_bytes(pickle.dumps(message, protocol=5))
         except OSError:
             raise _Died from None
-        late = f"The task for {_place(task)} did not end"
-        answer: Report | KeyboardInterrupt = pickle.loads(
+        late = f"The task for {_place(delivery.task)} did not end"
+        answer: Report | KeyboardInterrupt | None = pickle.loads(
             self._receive(worker, self._timeout, late)
         )
         if isinstance(answer, KeyboardInterrupt):
@@ -205,8 +212,7 @@ class _Supervisor(Slot):
     def _forget(self) -> None:
         self._ready = False
         self._caller_environment = None
-        self._sent = set()
-        self._pickles_by_token = WeakValueDictionary()
+        self._sender.close()
 
 
 def _place(task: Task) -> str:

@@ -13,11 +13,13 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from mrpipe.code.pickled import Pickled
 from mrpipe.code.users_code import PACKAGE_FOLDER
+from mrpipe.executors.delivery import Delivery, Receiver
+from mrpipe.executors.environment import CallerEnvironment
 
 
 def python_command(code: str, *more_flags: str) -> list[str]:
@@ -94,23 +96,26 @@ def serve(pipe_handle: int, lifeline_handle: int) -> None:
     kind = getattr(connection, "PipeConnection", connection.Connection)
     pipe = kind(pipe_handle)
     _end_with_caller(kind(lifeline_handle, writable=False))
-    pickles_by_token: dict[str, Pickled] = {}
+    receiver = Receiver()
     with suppress(EOFError, OSError):
         pipe.send_bytes(b"")
         while True:
-            pipe.send_bytes(_answer(pickles_by_token, *pickle.loads(pipe.recv_bytes())))
+            pipe.send_bytes(_answer(receiver, *pickle.loads(pipe.recv_bytes())))
 
 
 def _answer(
-    pickles_by_token: dict[str, Pickled], task: Any, token: str, stale: set[str], around: Any
+    receiver: Receiver,
+    delivery: Delivery,
+    freed: Iterable[str],
+    environment: CallerEnvironment | None,
 ) -> bytes:
-    for each in stale:
-        del pickles_by_token[each]
-    if around is not None:
-        around.adopt()
-    task.shared = pickles_by_token.setdefault(token, task.shared)
+    """The pickled report, or a pickled None if the task has to be sent again with its values."""
+    receiver.drop(freed)
+    if environment is not None:
+        environment.adopt()
+    task = receiver.unpack(delivery)
     try:
-        return pickle.dumps(task(), protocol=5)
+        return pickle.dumps(task and task(), protocol=5)
     except KeyboardInterrupt as interrupt:  # Raised by user code: no signal comes this way.
         return pickle.dumps(interrupt)
     finally:

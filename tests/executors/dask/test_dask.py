@@ -18,6 +18,7 @@ from hypothesis import given, settings
 
 from mrpipe import (
     Dask,
+    Executor,
     UsageError,
     WorkerError,
     fanout,
@@ -48,6 +49,21 @@ def dask(client):
 
 def test_it_keeps_the_promises_of_every_executor(dask):
     check_executor(dask)
+
+
+class Wrapper(Executor):
+    workers = 2
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def submit(self, task):
+        return self.inner.submit(task)
+
+
+def test_an_executor_that_only_passes_tasks_on_to_it_keeps_them_too(client):
+    with Dask(client) as inner:
+        check_executor(Wrapper(inner))
 
 
 @given(cases, inputs)
@@ -86,7 +102,7 @@ def test_no_block_passes_through_the_caller(dask, tmp_path, monkeypatch):
     run = job.run(lines, executor=dask, into=to_pickle(tmp_path / "out"))
     blocks = [block for report in reports for _, block in report.result().blocks]
     assert dict(run.result) == three_stages(NUMBERS)
-    assert blocks and all(block.shelved for block in blocks)
+    assert blocks and all(block.in_store for block in blocks)
 
 
 def test_a_thousand_splits_make_far_fewer_dask_tasks(dask, client, tmp_path):

@@ -1,0 +1,125 @@
+"""How a job's functions reach a worker that keeps them: once, and until the caller is done.
+
+The tasks of a stage share one `Pickled`. That value, and a task's arguments, may list other large
+values in their `needs`. A task travels with names in the place of all these, and with those values
+that its worker may still lack. The caller has a `Sender` for each worker or cluster, and each
+worker has a `Receiver`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import count
+from secrets import token_hex
+from typing import Any, NamedTuple
+from weakref import finalize
+
+from mrpipe.code.pickled import Pickled
+from mrpipe.engine.tasks.task import Task
+
+
+class Value(NamedTuple):
+    """A `Pickled` without its needs, its name on the worker, and the names of those needs."""
+
+    name: str
+    state: dict[str, Any]
+    needs: Sequence[str]
+
+
+class Delivery(NamedTuple):
+    """A task, the names of what was taken out of it, and the values that are sent along."""
+
+    task: Task
+    shared: str = ""
+    needs: Sequence[str] = ()  # Those of the task's arguments.
+    values: Sequence[Value] = ()
+
+
+class Sender:
+    """Remembers what has been sent. It calls `free(name)` when the caller drops a sent value.
+
+    A value that is dropped and later sent again gets a new name, so messages may overtake each
+    other without harm.
+    """
+
+    def __init__(self, free: Callable[[str], object]) -> None:
+        self._free = free
+        self._names = map(f"{token_hex(8)}-{{}}".format, count())
+        self._sent: dict[str, tuple[str, finalize[..., Pickled]]] = {}  # By token.
+
+    def pack(self, task: Task, *, again: bool = False) -> Delivery:
+        """The task with the values that were not sent before or, with `again`, with them all."""
+        if not task.shared.token:  # It was never packed, so it travels inside the task.
+            return Delivery(task)
+        values: dict[str, Value] = {}
+
+        def name_of(value: Pickled) -> str:
+            sent = self._sent.get(value.token)
+            name = sent[0] if sent else self._add(value)
+            if (again or not sent) and name not in values:
+                needs = list(map(name_of, value.needs))
+                values[name] = Value(name, _state(value), needs)
+            return name
+
+        shared, needs = name_of(task.shared), list(map(name_of, task.arguments.needs))
+        bare = replace(task, shared=Pickled(), arguments=_rebuilt(_state(task.arguments), ()))
+        return Delivery(bare, shared, needs, list(values.values()))
+
+    def close(self) -> None:
+        """Forget all that was sent."""
+        while self._sent:
+            _, (_, finalizer) = self._sent.popitem()
+            finalizer.detach()
+
+    def _add(self, value: Pickled) -> str:
+        name = next(self._names)
+        finalizer = finalize(value, self._dropped, value.token, name)
+        finalizer.atexit = False
+        self._sent[value.token] = name, finalizer
+        return name
+
+    def _dropped(self, token: str, name: str) -> None:
+        self._sent.pop(token, None)
+        self._free(name)
+
+
+class Receiver:
+    """The values that a worker has been sent, by name."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, Pickled] = {}
+
+    def keep(self, values: Iterable[Value]) -> None:
+        """A value whose needs are missing is left out, so that its task asks for everything."""
+        for name, state, needs in values:
+            if name not in self.values and self._has(needs):
+                self.values[name] = _rebuilt(state, tuple(self.values[each] for each in needs))
+
+    def drop(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.values.pop(name, None)
+
+    def unpack(self, delivery: Delivery) -> Task | None:
+        """The task, ready to run. None means that it has to be sent again with all its values."""
+        task, shared, needs, values = delivery
+        self.keep(values)
+        if shared:
+            if not self._has([shared, *needs]):
+                return None
+            task.shared = self.values[shared]
+            task.arguments.needs = tuple(self.values[name] for name in needs)
+        return task
+
+    def _has(self, names: Iterable[str]) -> bool:
+        return all(name in self.values for name in names)
+
+
+def _state(value: Pickled) -> dict[str, Any]:
+    return {**value.__getstate__(), "needs": ()}
+
+
+def _rebuilt(state: dict[str, Any], needs: Sequence[Pickled]) -> Pickled:
+    value = Pickled.__new__(Pickled)
+    vars(value).update(state, needs=needs)
+    return value
