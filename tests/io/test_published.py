@@ -56,7 +56,7 @@ def test_csv_spectrum(executor):
 
 def test_parquet_testing(executor):
     for path in files("parquet-testing", "*.parquet"):
-        published = repr(pq.read_table(path).to_pylist())
+        published = repr(pq.read_table(path, coerce_int96_timestamp_unit="us").to_pylist())
         for job, source in (identity, read_parquet(path)), (unbatch, read_parquet(path).batches()):
             assert repr(list(job(source, executor=executor).values())) == published, path.name
         assert sum(len(f) for _, f in read_parquet(path).batches("pandas")) == len(

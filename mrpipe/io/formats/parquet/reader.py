@@ -1,0 +1,250 @@
+"""`read_parquet`: how its files are cut into spans of rows, and how a span is read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, pairwise, repeat
+from typing import Any, Self
+
+from mrpipe.errors import ReadError
+from mrpipe.extras import require
+from mrpipe.io.files.file import File
+from mrpipe.io.files.paths import Paths, anchor
+from mrpipe.io.files.places import StorageOptions
+from mrpipe.io.files.spans import FileSource, FileSplit, Span, pack
+from mrpipe.io.formats import tables
+from mrpipe.io.formats.parquet import filters, values
+from mrpipe.io.formats.parquet.file import (
+    RowGroup,
+    batches,
+    column_types,
+    named_ranges,
+    opened,
+    row_groups,
+)
+from mrpipe.io.formats.parquet.folders import folder_values
+from mrpipe.io.formats.parquet.survey import Columns, merged, survey
+from mrpipe.io.source import Reject, Source, Split, even_edges, refuse
+from mrpipe.text import printable, show
+
+_SMALLEST_SPLIT_BYTES = 2**19
+_LARGEST_SPLIT_BYTES = 8 * 2**20
+_SPLIT_ROWS = 2**18
+# Each span that has a piece of a row group decodes the group from its start.
+_MOST_PIECES = 16
+_ROWS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True, repr=False)
+class ParquetSource(FileSource[tuple[str, int], dict[str, Any]]):
+    """What `read_parquet` returns. `found` is filled in at the start of each reading."""
+
+    columns: tuple[str, ...] | None
+    where: Any
+    found: Columns = field(default_factory=Columns, compare=False)
+
+    reader = "read_parquet"
+
+    def batches(self, as_: str = "arrow") -> Source[tuple[str, int], Any]:
+        """Batches of rows as Arrow tables, or as `"pandas"` frames."""
+        return self._batched(as_)
+
+    def locate(self, file: File, key: Any) -> str:
+        return f"{file}, row index {key[1]}"
+
+    def _surveyed(self) -> tuple[Self, Sequence[File]]:
+        found, files = survey(self.find(), self.columns, self.where)
+        return replace(self, places=(), found=found), files
+
+    def splits(self) -> Sequence[Split]:
+        source, files = self._surveyed()
+        return [FileSplit(source, span) for file in files for span in self.cut(file)]
+
+    def __iter__(self) -> Iterator[tuple[tuple[str, int], dict[str, Any]]]:
+        source, files = self._surveyed()
+        return chain.from_iterable(source.read(Span(file, file.size), refuse) for file in files)
+
+    def cut(self, file: File) -> Iterable[Span]:
+        if not file.seekable or file.size <= (self.split_bytes or _SMALLEST_SPLIT_BYTES):
+            return [Span(file, file.size)]
+        groups = _groups_of(file)
+        row_bytes = file.size / (groups[-1].stop if groups else 1)
+        most_rows = (self.split_bytes or _LARGEST_SPLIT_BYTES) / row_bytes
+        most_rows = most_rows if self.as_ else min(most_rows, _SPLIT_ROWS)
+        pieces = (
+            Span(file, int((stop - start) * row_bytes) + 1, start, stop)
+            for group in groups
+            for start, stop in pairwise(self._edges_in(group, most_rows))
+        )
+        # Each span costs a reading of the footer, so small row groups share one.
+        share = min(max(file.size // 16, _SMALLEST_SPLIT_BYTES), _LARGEST_SPLIT_BYTES)
+        return [
+            Span(file, sum(piece.size for piece in run), run[0].start, run[-1].stop)
+            for run in pack(pieces, self.split_bytes or share)
+        ] or [Span(file, file.size)]
+
+    def _edges_in(self, group: RowGroup, most_rows: float) -> list[int]:
+        """Where to cut a row group into even pieces, without cutting a batch."""
+        rows, step = group.stop - group.start, group.batch_rows if self.as_ else 1
+        steps = -(-rows // step)
+        pieces = min(int(-(-rows // most_rows)), steps, _MOST_PIECES)
+        return [min(group.start + n * step, group.stop) for n in even_edges(steps, pieces)]
+
+    def divide(self, span: Span, pieces: int) -> Sequence[Span]:
+        try:
+            groups = _overlapping(_groups_of(span.file), span) if span.file.seekable else []
+        except ReadError:
+            return [span]  # Reading it reports the damage, in its turn among the run's errors.
+        if not groups:
+            return [span]
+        stop = span.stop or groups[-1].stop
+        starts: Sequence[int] = range(span.start, stop)
+        if self.as_:
+            every = chain.from_iterable(range(g.start, g.stop, g.batch_rows) for g in groups)
+            starts = [start for start in every if start in starts]
+        chosen = [starts[n] for n in even_edges(len(starts), min(pieces, len(starts)))[:-1]]
+        size = span.size // len(chosen) + 1
+        return [Span(span.file, size, *edges) for edges in pairwise([*chosen, stop])]
+
+    def read(self, span: Span, reject: Reject) -> Iterator[tuple[Any, Any]]:
+        name, passed = span.file.name, self._scan(span)
+        if self.as_:
+            return (((name, int(at[0])), tables.present(t, self.as_)) for at, t in passed)
+        return chain.from_iterable(
+            _records(span.file, positions[at : at + _ROWS_AT_ONCE], table.slice(at, _ROWS_AT_ONCE))
+            for positions, table in passed
+            for at in range(0, len(table), _ROWS_AT_ONCE)
+        )
+
+    def _scan(self, span: Span) -> Iterator[tuple[Any, Any]]:
+        """The rows of each batch that pass the filter: their indices, and their wanted columns."""
+        file, where = span.file, self.where
+        with opened(file) as (stream, parquet):
+            schema = parquet.schema_arrow
+            ranges = named_ranges(parquet, schema)
+            own = column_types(schema, ranges)
+            shared = self.found.including(own).types
+            types = merged(own, shared)
+            wanted = _existing(file, schema.names, list(shared), self.columns)
+            tested = filters.tested(where, types)
+            groups = _overlapping(row_groups(parquet, file), span)
+            # To read statistics costs about as much as to read a small file.
+            large = parquet.num_row_groups > 1 or file.size > _SMALLEST_SPLIT_BYTES
+            if tested and large and filters.have_statistics(tested | filters.tested(where, own)):
+                with filters.explaining_misfit(file, types):
+                    possible = filters.possible_groups(where, types, stream)
+                groups = [group for group in groups if group.index in possible]
+
+            needed = {*wanted, *tested}
+            stored = [n for n in schema.names if n in needed and own[n] == types[n]]
+            absent = needed.difference(stored)
+            added = {name: kind for name, kind in types.items() if name in absent}
+            known = folder_values(file.name, self.found.folders) | ranges
+            for positions, decoded in _within(span, parquet, groups, stored):
+                table = _completed(decoded, added, known, positions) if added else decoded
+                chosen = table if table.column_names == wanted else table.select(wanted)
+                if where is None:
+                    yield positions, chosen
+                    continue
+                with filters.explaining_misfit(file, types):
+                    mask = filters.mask(where, table.select([n for n in types if n in needed]))
+                compute = require("pyarrow.compute", "tables")
+                if len(kept := compute.indices_nonzero(mask)):
+                    chosen = compute.take(chosen, kept, boundscheck=False)
+                    yield kept.to_numpy() + positions.start, chosen
+
+
+def _groups_of(file: File) -> list[RowGroup]:
+    with opened(file) as (_, parquet):
+        return list(row_groups(parquet, file))
+
+
+def _overlapping(groups: Iterable[RowGroup], span: Span) -> list[RowGroup]:
+    return [g for g in groups if g.stop > span.start and (span.stop is None or g.start < span.stop)]
+
+
+def _within(
+    span: Span, parquet: Any, groups: list[RowGroup], names: list[str]
+) -> Iterator[tuple[range, Any]]:
+    """The part of each batch that lies in the span, with the indices of its rows."""
+    for group in groups:
+        position, stop = group.start, span.stop or group.stop
+        for table in batches(parquet, group, names):
+            end = position + len(table)
+            if inside := range(max(position, span.start), min(end, stop)):
+                whole = len(inside) == len(table)
+                yield inside, table if whole else table[inside.start - position :][: len(inside)]
+            position = end
+            if position >= stop:
+                break
+
+
+def _completed(table: Any, added: dict[str, Any], known: dict[str, Any], positions: range) -> Any:
+    """The table with columns that are not stored: a pandas index, a folder's value, or nulls."""
+    pa = require("pyarrow", "tables")
+
+    def column(name: str, kind: Any) -> Any:
+        value = known.get(name)
+        if isinstance(value, range):
+            return pa.array(value[positions.start : positions.stop], kind)
+        if value is not None and value.is_valid:
+            return pa.repeat(value, len(positions))
+        return pa.nulls(len(positions), kind)
+
+    columns = [*table.columns, *map(column, added, added.values())]
+    return pa.Table.from_arrays(columns, [*table.column_names, *added])
+
+
+def _records(file: File, positions: Any, table: Any) -> Iterator[tuple[Any, Any]]:
+    try:
+        rows = values.rows(table)
+    except (ValueError, OverflowError) as error:
+        raise ReadError(
+            f"{file} has a value that Python cannot hold: {printable(str(error))}. Leave its "
+            "column out of columns=, or read it with .batches()."
+        ) from error
+    indices = positions if isinstance(positions, range) else positions.tolist()
+    return zip(zip(repeat(file.name), indices), rows, strict=True)
+
+
+def _existing(
+    file: File, stored: list[str], names: list[str], asked: Sequence[str] | None
+) -> list[str]:
+    """The columns to read, each of which must be one of `names` and be stored only once."""
+    counts = dict.fromkeys(names, 1) | Counter(stored)
+    for name in asked or names:
+        if (count := counts.get(name)) != 1:
+            raise ReadError(
+                f"{file} has {count or 'no'} columns named {show(name)}. "
+                f"Pick columns= from {show(tuple(names))}."
+            )
+    return list(asked or names)
+
+
+def read_parquet(
+    paths: Paths,
+    columns: Iterable[str] | None = None,
+    where: Any = None,
+    *,
+    compression: str | None = "infer",
+    storage_options: StorageOptions = None,
+    split_bytes: int | None = None,
+) -> ParquetSource:
+    """Each row that passes the pyarrow filter `where`, as a dict, keyed by `(path, row index)`.
+
+    Folders such as `year=2024` are columns too. A column that only some files have is `None` in
+    the others. `compression` is that of a whole file, as in `a.parquet.gz`.
+
+    >>> import pandas
+    >>> pandas.DataFrame({"n": [5, 6, 7]}).to_parquet("memory://year=2024/a.parquet")
+    >>> read_parquet("memory://year=2024/a.parquet", where=[("n", ">", 6)]).preview()
+    {('memory://year=2024/a.parquet', 2): {'n': 7, 'year': 2024}}
+    """
+    expression = filters.expression(where)
+    names = None if columns is None else tables.distinct_names(columns, "columns")
+    places = anchor(paths, storage_options)
+    return ParquetSource(
+        places, names, expression, compression=compression, split_bytes=split_bytes
+    )

@@ -1,0 +1,109 @@
+"""What the files of one source have between them: their columns, and the folders worth reading."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mrpipe.errors import ReadError
+from mrpipe.extras import require
+from mrpipe.io.files.file import File
+from mrpipe.io.files.places import Remote
+from mrpipe.io.formats.parquet import filters
+from mrpipe.io.formats.parquet.file import column_types, named_ranges, opened
+from mrpipe.io.formats.parquet.folders import folder_kinds, folder_texts, folder_values
+
+_REQUESTS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The Arrow types of the columns `stored` in files, and the kinds of those in `folders`."""
+
+    stored: dict[str, Any] = field(default_factory=dict)
+    folders: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def types(self) -> dict[str, Any]:
+        """The type of every column, in the order of a row's fields."""
+        if not self.folders:
+            return self.stored
+        alias = require("pyarrow", "tables").type_for_alias
+        folders = {name: alias(kind) for name, kind in self.folders.items()}
+        return merged(self.stored, folders)
+
+    def including(self, stored: dict[str, Any]) -> Columns:
+        """These columns and those of one more file."""
+        return self if stored == self.stored else Columns(merged(self.stored, stored), self.folders)
+
+
+def merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """The columns of both. One that both have keeps its first type, unless that is null."""
+    if first == second:
+        return first
+    null = require("pyarrow", "tables").null()
+    return first | {name: kind for name, kind in second.items() if first.get(name, null) == null}
+
+
+def survey(
+    files: Sequence[File], wanted: Sequence[str] | None, where: Any
+) -> tuple[Columns, Sequence[File]]:
+    """The files' columns, and the files whose folders `where` does not rule out.
+
+    Footers are read only until all the columns that are `wanted` or tested have been seen. If all
+    columns are wanted, so are the footers of all the files that remain. A damaged file or a column
+    that no file has is left for the reader to report.
+    """
+    columns = Columns(folders=folder_kinds(file.name for file in files))
+    if len(files) == 1:
+        return columns, files
+    seen = set()
+    if wanted or where is not None:
+        for file in files:
+            seen.add(file.name)
+            before, columns = columns, columns.including(_stored_types(file))
+            if columns != before and _suffice(columns.types, wanted or (), where):
+                files = _prune(files, columns, where)
+                break
+    if not wanted:
+        for stored in _all_stored_types([file for file in files if file.name not in seen]):
+            columns = columns.including(stored)
+    return columns, files
+
+
+def _suffice(types: dict[str, Any], wanted: Sequence[str], where: Any) -> bool:
+    typed = all(name in types and str(types[name]) != "null" for name in wanted)
+    return typed and (where is None or filters.fits(where, types))
+
+
+def _stored_types(file: File) -> dict[str, Any]:
+    try:
+        with opened(file) as (_, parquet):
+            schema = parquet.schema_arrow
+            return column_types(schema, named_ranges(parquet, schema))
+    except ReadError:
+        return {}
+
+
+def _all_stored_types(files: Sequence[File]) -> Iterable[dict[str, Any]]:
+    if not any(isinstance(file.place, Remote) for file in files):
+        yield from map(_stored_types, files)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        yield from threads.map(_stored_types, files)
+
+
+def _prune(files: Sequence[File], columns: Columns, where: Any) -> Sequence[File]:
+    # A column that the files themselves hold is read from them, whatever their folders say.
+    kinds = {name: kind for name, kind in columns.folders.items() if name not in columns.stored}
+    if not (kinds := filters.tested(where, kinds)):
+        return files
+    folders = [tuple(map(folder_texts(file.name).get, kinds)) for file in files]
+    examples = dict(zip(folders, files, strict=True))
+    values = [folder_values(file.name, kinds) for file in examples.values()]
+    possible = filters.possible_folders(where, columns.types, values)
+    kept = {folder for position, folder in enumerate(examples) if position in possible}
+    return [file for file, folder in zip(files, folders, strict=True) if folder in kept]
