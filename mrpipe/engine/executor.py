@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self, TypedDict
 
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.context import in_task
+from mrpipe.engine.machine import machine_cores
 from mrpipe.engine.memory import parse_size
 from mrpipe.engine.scheduling.cuts import Cut, growing
 from mrpipe.engine.scheduling.interrupts import call_off_main_thread
@@ -180,8 +181,7 @@ class Inline(Executor):
 def worker_count(workers: int | None) -> int:
     """`workers`, or by default the cores that this process may use."""
     if workers is None:
-        cores = getattr(os, "sched_getaffinity", None)
-        return len(cores(0)) if cores else os.cpu_count() or 1
+        return machine_cores()
     if not isinstance(workers, int) or workers < 1:
         raise ValueError(f"The number of workers must be 1 or more, not {show(workers)}.")
     return workers

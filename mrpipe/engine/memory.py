@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 from mrpipe.code.pickling import dumps_here
@@ -32,16 +29,6 @@ def parse_size(size: int | str) -> int:
         raise ValueError(f'memory={size!r} is not a size. Give bytes, or text such as "200MB".')
     power = "kmgt".index(match[2]) + 1 if match[2] else 0
     return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
-
-
-def machine_memory() -> int:
-    """The memory of this machine, or of its container if that is less. 8 GB where unknown."""
-    sizes = []
-    with suppress(AttributeError, OSError, ValueError):
-        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with suppress(OSError, ValueError):
-        sizes.append(int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
-    return min(sizes, default=8 * 10**9)
 
 
 def task_limit(budget: int | None, workers: int) -> int | None:

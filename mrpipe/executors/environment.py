@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from mrpipe.engine import context
+from mrpipe.engine.tasks.native_threads import with_one_thread
 
 
 class CallerEnvironment(NamedTuple):
@@ -65,8 +66,9 @@ class Observer:
         except FileNotFoundError:
             folder = None
         now = CallerEnvironment(
-            self._generation, folder, tempfile.gettempdir(), sys.path[:], dict(os.environ),
-            sys.argv[:], self._files, sys.getrecursionlimit(), context.live_tokens(),
+            self._generation, folder, tempfile.gettempdir(), sys.path[:],
+            with_one_thread(os.environ), sys.argv[:], self._files, sys.getrecursionlimit(),
+            context.live_tokens(),
         )  # fmt: skip
         if self._last is None or now != self._last:
             self._last = now

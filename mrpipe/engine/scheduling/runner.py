@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import decimal
-import pickle
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +14,9 @@ from mrpipe.engine.scheduling.cuts import TaskSizer
 from mrpipe.engine.scheduling.loop import Done, run_in_turn, run_tasks
 from mrpipe.engine.shuffle.blocks import Block, BlockIO, BlockTracker
 from mrpipe.engine.shuffle.routing import partition_count
+from mrpipe.engine.tasks.logs import replay
 from mrpipe.engine.tasks.report import Tick
+from mrpipe.engine.tasks.settings import Settings
 from mrpipe.engine.tasks.task import Task
 from mrpipe.progress.display import Display
 from mrpipe.progress.events import Listener, Progress, Watch, in_notebook, on_terminal
@@ -136,7 +136,7 @@ class PhaseRunner:
     ) -> tuple[list[Done], Failure | None]:
         over, spent = False, {}
         window = 2 * self.executor.workers  # A task running and one ready for each worker.
-        decimals = pickle.dumps(decimal.getcontext())
+        settings = Settings.of_caller()
 
         def give_up(_: int) -> None:
             if over:
@@ -144,13 +144,14 @@ class PhaseRunner:
 
         def task(order: TaskSpec) -> Task:
             tick = give_up if self.executor.shares_memory else None
-            made = self._task(function, order, phase, window, tick, decimals)
+            made = self._task(function, order, phase, window, tick, settings)
             if order.spent:
                 spent[made.earliest_rank] = order.spent
             return made
 
         def on_done(done: Done | None) -> None:
             if done is not None:
+                replay(done.report.logs)
                 if self.tracker.block_io.run_store is not None:
                     self._enter(done)
                     self.tracker.release(spent.pop(done.earliest_rank, ()))
@@ -171,7 +172,7 @@ class PhaseRunner:
         phase: str,
         window: int,
         tick: Tick | None,
-        decimals: bytes | None,
+        settings: Settings | None,
     ) -> Task:
         shared, own, label, first, units, _ = order
         arguments = (self.tracker.block_io, self.tracker.free / window, self.measures, *own)
@@ -187,7 +188,7 @@ class PhaseRunner:
             earliest_rank,
             units,
             tick,
-            decimals,
+            settings,
         )
 
     def _enter(self, done: Done) -> None:

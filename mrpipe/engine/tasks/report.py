@@ -16,7 +16,7 @@ from mrpipe.engine.shuffle.rows import Rows
 
 T = TypeVar("T")
 
-# In the caller's process, a task tells how many more units it has done. The answer may be to raise.
+# A task calls this with how many more units it has done. The callback raises to cancel the task.
 Tick = Callable[[int], None]
 
 
@@ -37,11 +37,12 @@ class Report:
     unrouted: bool = False
     value: Pickled | None = None
     seconds: float = 0.0
+    logs: list[dict[str, Any]] = field(default_factory=list)  # For the caller's log handlers.
 
 
 @dataclass(slots=True)
 class TaskContext:
-    """A running task's means: where blocks go, how many bytes it may hand back, whom it tells."""
+    """What a running task needs: its block store, its memory limit and its progress callback."""
 
     block_io: BlockIO
     room: float

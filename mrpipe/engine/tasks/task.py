@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import decimal
-import pickle
 from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import copy_context
 from dataclasses import dataclass
-from functools import lru_cache
 from time import perf_counter
 
 from mrpipe.code.pickled import Pickled, callers_program
 from mrpipe.engine import context
 from mrpipe.engine.collector import FewFullCollections
 from mrpipe.engine.failures import Failed, Failure, Rank, caught
+from mrpipe.engine.tasks.native_threads import one_native_thread
 from mrpipe.engine.tasks.report import Report, TaskContext, Tick
+from mrpipe.engine.tasks.settings import Settings
 from mrpipe.errors import MrpipeError
 
 
@@ -23,8 +23,8 @@ class Task:
     """A picklable callable that returns a `Report`. It is safe to run again, or twice at once.
 
     `shared` holds the user's functions, and is the same for a whole stage. `label` names the task's
-    input for messages. No failure of the task can rank before `earliest_rank`. `decimals` is the
-    caller's `decimal` context, pickled, because its precision is part of the answer.
+    input for messages. No failure of the task can rank before `earliest_rank`. `settings` are the
+    caller's, and are None for a task that runs in the calling thread.
     """
 
     function: Callable[..., None]
@@ -36,7 +36,7 @@ class Task:
     earliest_rank: Rank
     units: int
     tick: Tick | None = None
-    decimals: bytes | None = None
+    settings: Settings | None = None
 
     def __call__(self) -> Report:
         return copy_context().run(self._run)
@@ -44,20 +44,22 @@ class Task:
     def _run(self) -> Report:
         report, start = Report(), perf_counter()
         context.counters.set(report.counters)
+        nested = context.in_task.get()
         context.in_task.set(True)
-        if self.decimals is not None:
-            decimal.setcontext(_decimal_context(self.decimals).copy())
         try:
-            with callers_program(self.shared, self.arguments):
+            with callers_program(self.shared, self.arguments), ExitStack() as stack:
                 shared = self.shared.open()
                 block_io, room, measures, *arguments = self.arguments.open()
+                # These come after the imports, which the caller also made before it set anything.
+                if self.settings is not None:
+                    stack.enter_context(self.settings.applied(report.logs))
+                if not nested:
+                    stack.enter_context(one_native_thread())
+                if self.shared.data is not None:  # Otherwise the caller's run has done this.
+                    stack.enter_context(FewFullCollections())
                 start = perf_counter()  # Imports are not the task's own work.
                 work = TaskContext(block_io, room, measures, self.tick, report)
-                if self.shared.data is None:  # The caller's run sees to its collector.
-                    self.function(shared, work, *arguments)
-                else:
-                    with FewFullCollections():
-                        self.function(shared, work, *arguments)
+                self.function(shared, work, *arguments)
         except Failed as failed:
             report.failure = failed.failure
         except (MrpipeError, OSError, ImportError) as error:
@@ -66,6 +68,3 @@ class Task:
             report.failure = Failure(error, self.phase, order=self.earliest_rank[1])
         report.seconds = perf_counter() - start
         return report
-
-
-_decimal_context = lru_cache(1)(pickle.loads)

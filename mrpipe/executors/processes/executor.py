@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.executor import Options, Resources, worker_count
-from mrpipe.engine.memory import machine_memory
+from mrpipe.engine.machine import machine_memory
 from mrpipe.engine.session import log_event
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
