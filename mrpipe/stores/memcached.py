@@ -9,8 +9,9 @@ from __future__ import annotations
 import os
 import re
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from itertools import chain
 from secrets import randbelow
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ from mrpipe.stores.store import RunStore, Store
 from mrpipe.text import printable, show
 
 _CHUNK_BYTES = 500_000  # With its overhead, this fits the largest slab that a server has.
-_LIFETIME = 7 * 24 * 3600  # For what a killed caller leaves.
+_LIFETIME = 7 * 24 * 3600  # After this many seconds, a server drops what a killed caller left.
 _CLOSED = 2**48  # Added to a counter when its run ends.
 _ADDRESS = re.compile(r"(?:\[(?P<six>[\w:.%]+)\]|(?P<host>[\w.-]+))(?::(?P<port>\d{1,5}))?")
 
@@ -79,7 +80,7 @@ Name = tuple[int, range]
 
 
 class _Items(RunStore):
-    """`run` is the key of the counters, and starts the key of each chunk."""
+    """One run's blocks. `run` is the key of the counters, and starts the key of each chunk."""
 
     def __init__(self, store: Memcached, run: str, chunk_bytes: Sequence[int] = ()) -> None:
         self.store, self.run, self.chunk_bytes = store, run, list(chunk_bytes)
@@ -158,9 +159,7 @@ class _Items(RunStore):
         library, address = require("pymemcache", "memcached"), self.store.servers[server]
         if server not in self._clients:
             seconds = self.store.timeout
-            options = {"default_noreply": False, "no_delay": True, "connect_timeout": seconds}
-            client = library.PooledClient(tuple(address), timeout=seconds, **options)
-            self._clients.setdefault(server, client)
+            self._clients.setdefault(server, _Reconnecting(library, address, seconds))
         try:
             yield self._clients[server]
         except (OSError, library.MemcacheUnexpectedCloseError) as error:
@@ -174,6 +173,31 @@ class _Items(RunStore):
                 f"memcached at {address} refused a request ({printable(str(error))}). If it is "
                 "full, give it more memory (memcached -m), or use a folder as the store."
             ) from None
+
+
+class _Reconnecting:
+    """A pool of connections that repeats a request once if the server had closed its connection.
+
+    A server may do that to an idle one. Every request of a store is safe to repeat: at worst, a
+    counter skips some numbers.
+    """
+
+    def __init__(self, library: Any, address: _Server, seconds: float) -> None:
+        options = {"default_noreply": False, "no_delay": True, "connect_timeout": seconds}
+        self._pool = library.PooledClient(tuple(address), timeout=seconds, **options)
+        self._connect = partial(library.Client, tuple(address), timeout=seconds, **options)
+        self._closed = (ConnectionError, library.MemcacheUnexpectedCloseError)
+
+    def __getattr__(self, command: str) -> Callable[..., Any]:
+        return partial(self._request, command)
+
+    def _request(self, command: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self._pool, command)(*arguments)
+        except self._closed:
+            # The pool has dropped that connection, but its others may be closed too.
+            with closing(self._connect()) as client:
+                return getattr(client, command)(*arguments)
 
 
 def _disconnect(clients: dict[int, Any]) -> None:

@@ -6,7 +6,6 @@ import os
 
 from mrpipe.errors import UsageError
 from mrpipe.stores.store import Store
-from mrpipe.text import show
 
 
 def as_store(store: Store | str | os.PathLike[str]) -> Store:
@@ -14,8 +13,9 @@ def as_store(store: Store | str | os.PathLike[str]) -> Store:
     if isinstance(store, Store):
         return store
     if not isinstance(store, str | os.PathLike) or not os.fspath(store):
+        given = "an empty path" if isinstance(store, str) else f"a {type(store).__name__}"
         raise UsageError(
-            f'store= takes a folder, an fsspec URL or Memcached(["host:port"]), not {show(store)}.'
+            f'store= takes a folder, an fsspec URL or Memcached(["host:port"]), not {given}.'
         )
     from mrpipe.stores.folder import Folder
 

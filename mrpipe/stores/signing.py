@@ -26,8 +26,12 @@ class Signed(RunStore):
     key: bytes = field(default_factory=lambda: os.urandom(32), repr=False)
 
     def put(self, data: bytes) -> Name:
-        salt = os.urandom(12)
-        return self.run_store.put(self._tag(salt, data) + data), salt
+        return self.put_all([data])[0]
+
+    def put_all(self, blocks: Sequence[bytes]) -> list[Name]:
+        salts = [os.urandom(12) for _ in blocks]
+        signed = [self._tag(salt, data) + data for salt, data in zip(salts, blocks)]
+        return list(zip(self.run_store.put_all(signed), salts))
 
     def get(self, names: Sequence[Name]) -> Iterator[bytes]:
         stored = self.run_store.get([name for name, _ in names])

@@ -2,9 +2,12 @@
 
 import os
 import pickle
+import signal
 import socket
 import stat
+import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,16 +33,17 @@ from mrpipe import (
     mapreducer,
 )
 from mrpipe.stores.option import as_store
+from mrpipe.stores.store import Spill
 from mrpipe.testing import check_executor
 from tests.cluster_jobs import GROUPS, NUMBERS, after_map, group, three_stages
 from tests.generated import assert_agrees, cases, inputs
-from tests.scripts import eventually
+from tests.scripts import eventually, run_script, start_script
 from tests.servers import HOST, memcached
 
 
 @dataclass
 class Opened:
-    """A store, and a stranger's access to its blocks."""
+    """A store, and another client's access to its blocks."""
 
     store: Any
     title: str
@@ -130,10 +134,10 @@ def test_runs_at_once_keep_apart_and_leave_nothing(opened):
 
 
 def test_blocks_of_tasks_that_never_reported_are_removed_also_if_they_come_late(opened):
-    shelf = as_store(opened.store).open()
-    copy = pickle.loads(pickle.dumps(shelf))
+    run_store = as_store(opened.store).open()
+    copy = pickle.loads(pickle.dumps(run_store))
     copy.put(b"unreported")
-    shelf.close()
+    run_store.close()
     with pytest.raises(LostBlockError):
         copy.put(b"late")
     assert opened.names() == []
@@ -247,6 +251,108 @@ def test_a_runs_folder_is_private_unless_its_parent_is_for_a_group(tmp_path, par
         lambda: Memcached("one:11211,two:11211"),
     ],
 )
-def test_a_slip_is_shown_the_right_form(make):
+def test_a_mistake_is_shown_the_right_form(make):
     with pytest.raises(UsageError, match='"host:'):
         make()
+
+
+BATCH = [b"first", b"", b"third" * 1000, b"last"]
+
+
+def test_blocks_that_were_put_at_once_are_read_in_any_order(opened):
+    run_store = as_store(opened.store).open()
+    names = run_store.put_all(BATCH)
+    assert list(run_store.get(names[::-1])) == BATCH[::-1]
+    assert run_store.put_all([]) == []
+    run_store.close()
+
+
+@pytest.mark.parametrize("kind", ["spill", "folder", "s3"])
+def test_a_batch_is_one_file_that_goes_with_its_last_block(kind, tmp_path, monkeypatch, request):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    url = request.getfixturevalue("s3").bucket() if kind == "s3" else str(tmp_path)
+    fs, root = fsspec.core.url_to_fs(url, use_listings_cache=False)
+    run_store = (Spill(on_demand=True) if kind == "spill" else as_store(url)).open()
+    before = len(fs.find(root))
+    names = pickle.loads(pickle.dumps(run_store)).put_all(BATCH)
+    assert list(run_store.get(names)) == BATCH
+    run_store.delete(names[1:] * 2)
+    assert list(run_store.get(names[:1])) == BATCH[:1]
+    assert len(fs.find(root)) == before + 1
+    run_store.delete(names[:1])
+    assert len(fs.find(root)) == before
+    run_store.close()
+    assert fs.ls(root) == []
+
+
+def test_local_stores_do_without_fsspec_and_spilling_makes_nothing_until_it_must(tmp_path):
+    script = """
+        import os, sys
+        from mrpipe import Sequential, folds, mapreducer
+        count = mapreducer(lambda _, word: [(word, 1)], folds.sum)
+        look = lambda *_: [(len(os.listdir("tmp")), 1)]
+        assert mapreducer(look, folds.sum)({1: 1}, executor=Sequential(memory="1GB")) == {0: 1}
+        assert count({1: "a"}, executor=Sequential(store="blocks")) == {"a": 1}
+        assert "fsspec" not in sys.modules
+    """
+    run_script(script, tmp_path)
+
+
+WAITING_RUN = """
+    import sys
+    from mrpipe import Sequential, mapreducer
+
+    def wait(key, values):
+        if key == 0:
+            print("reducing", flush=True)
+            sys.stdin.readline()
+        return len(values)
+
+    job = mapreducer(lambda n, _: [(n, str(n) * 100)], wait)
+    print(len(job(dict.fromkeys(range({size})), executor=Sequential(**{options}))))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
+@pytest.mark.parametrize("kind", ["spill", "folder", "s3"])
+def test_the_next_run_clears_what_killed_runs_left_and_nothing_else(
+    kind, tmp_path, monkeypatch, request
+):
+    url = request.getfixturevalue("s3").bucket() if kind == "s3" else str(tmp_path / "tmp")
+    options = {"memory": "1MB"} if kind == "spill" else {"store": url}
+    size = 9000 if kind == "spill" else 2
+    script = WAITING_RUN.format(size=size, options=options)
+    start = partial(start_script, script, tmp_path, stdin=subprocess.PIPE)
+    fs, root = fsspec.core.url_to_fs(url, use_listings_cache=False)
+    with start() as alive:
+        assert alive.stdout.readline() == "reducing\n"
+        # This is named as the folder of a run on another machine, whose process is not seen here.
+        foreign = f"{root}/mrpipe-{'0' * 12}-999999999-{'0' * 24}"
+        if kind != "s3":
+            fs.mkdir(foreign)
+        fs.pipe_file(f"{foreign}/block", b"")
+        kept = sorted(fs.ls(root, detail=False))
+        with start() as killed:
+            assert killed.stdout.readline() == "reducing\n"
+            killed.send_signal(signal.SIGTERM if kind == "folder" else signal.SIGKILL)
+            killed.wait()
+        assert len(fs.ls(root)) == len(kept) + 1 == 3
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+        assert map_values(str)({1: 1}, executor=Sequential(**options)) == {1: "1"}
+        assert sorted(fs.ls(root, detail=False)) == kept
+        assert alive.communicate("\n") == (f"{size}\n", "")
+
+
+def test_a_mistyped_bucket_is_an_error_and_is_not_made(s3):
+    with pytest.raises(StoreError, match="'mistyped' does not exist"):
+        group(NUMBERS, executor=Sequential(store="s3://mistyped/blocks"))
+    assert not s3.fs.exists("mistyped")
+
+
+def test_memcached_is_connected_again_after_it_closed_an_idle_connection():
+    with memcached("-o", "idle_timeout=1") as cache:
+        listener = after_map(lambda: eventually(lambda: cache.stat("idle_kicks") > 0))
+        executor = Sequential(store=Memcached(cache.address), progress=listener)
+        assert group(NUMBERS, executor=executor) == GROUPS
+        assert len(listener.runs) == 1
+        assert cache.stat("curr_items") == 0

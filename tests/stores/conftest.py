@@ -1,0 +1,1 @@
+from tests.remote_fixtures import s3  # noqa: F401
