@@ -133,7 +133,7 @@ class RunFolder(RunStore):
     def _explained(self, error: Exception) -> Exception:
         if isinstance(error, FileNotFoundError):
             return LostBlockError(
-                f"This run's files are missing from {self}. Nothing else may delete them, and "
+                f"This run's files are gone from {self}. Nothing else may delete them, and "
                 "the caller and every worker must see the same folder there."
             )
         return error if isinstance(error, MemoryError) else self.explain(error)
