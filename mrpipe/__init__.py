@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from mrpipe.executors.processes.executor import Processes
     from mrpipe.executors.threaded import Threaded
     from mrpipe.io.formats.csv.reader import read_csv
-    from mrpipe.io.formats.jsonl import read_jsonl
+    from mrpipe.io.formats.jsonl import read_json, read_jsonl
     from mrpipe.io.formats.parquet import read_parquet
     from mrpipe.io.formats.pickles import read_pickle, to_pickle
     from mrpipe.io.formats.text import read_files, read_text
@@ -71,7 +71,7 @@ _LAZY = {
     "executors.threaded": ["Threaded"],
     "io.formats.csv.reader": ["read_csv"],
     "io.output.exports": ["to_csv", "to_jsonl", "to_parquet"],
-    "io.formats.jsonl": ["read_jsonl"],
+    "io.formats.jsonl": ["read_json", "read_jsonl"],
     "io.formats.parquet": ["read_parquet"],
     "io.formats.pickles": ["read_pickle", "to_pickle"],
     "io.formats.text": ["read_files", "read_text"],
@@ -84,8 +84,9 @@ __all__ = [
     "ReadError", "RuleError", "Run", "Sequential", "SerializationError", "Source", "StoreError",
     "TaskError", "Testing", "Threaded", "UsageError", "WorkerError", "WriteError", "cogroup",
     "fanout", "filter_items", "folds", "increment", "iterate", "map_values", "mapper", "mapreduce",
-    "mapreducer", "per_worker", "pipeline", "read_csv", "read_files", "read_jsonl", "read_parquet",
-    "read_pickle", "read_text", "to_csv", "to_jsonl", "to_parquet", "to_pickle", "trace",
+    "mapreducer", "per_worker", "pipeline", "read_csv", "read_files", "read_json", "read_jsonl",
+    "read_parquet", "read_pickle", "read_text", "to_csv", "to_jsonl", "to_parquet", "to_pickle",
+    "trace",
 ]  # fmt: skip
 
 

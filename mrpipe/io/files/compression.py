@@ -88,11 +88,29 @@ def codec_of(
 
 def decompressing(stream: IO[bytes], codec: str) -> IO[bytes]:
     """A stream of the decompressed bytes. Closing it leaves `stream` open."""
-    opened: Any = importlib.import_module(CODECS[codec].module).open(stream, "rb")
-    if codec in ("bz2", "xz"):
+    module = importlib.import_module(CODECS[codec].module)
+    if codec == "zstd":  # Large corpora are often made with `zstd --long`, which needs this.
+        longest = module.DecompressionParameter.window_log_max
+        opened = module.open(stream, "rb", options={longest: longest.bounds()[1]})
+    else:
+        opened = module.open(stream, "rb")
+    if codec in ("bz2", "xz", "zstd"):
         # These take a damaged second stream for trailing rubbish, and drop it and all the rest.
         opened._buffer.raw._trailing_error = ()
     return opened  # type: ignore[no-any-return]
+
+
+def errors_of(codec: str) -> tuple[type[Exception], ...]:
+    """What this codec's library may raise when it meets damaged data."""
+    import lzma
+    import zipfile
+    import zlib
+
+    # RuntimeError is lz4's error, and zipfile's for a password or an unknown method.
+    common = EOFError, OSError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error
+    if codec == "zstd":
+        return *common, importlib.import_module(CODECS[codec].module).ZstdError
+    return common
 
 
 def compressing(stream: IO[bytes], codec: str) -> IO[bytes]:

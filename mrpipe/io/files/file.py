@@ -2,35 +2,36 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import IO, Any
 
 from mrpipe.errors import ReadError
-from mrpipe.io.files.compression import decompressing
+from mrpipe.io.files.compression import codec_of, decompressing, errors_of
 from mrpipe.io.files.places import Place
+from mrpipe.io.files.versions import Version
 from mrpipe.text import printable, show
 
 
 @dataclass(frozen=True)
 class File:
-    """One file, or one member of a zip archive. `size` is what it takes on disk.
+    """One version of a file, or of one member of a zip archive. `size` is what it takes on disk.
 
-    `stamp` is new each time the file or archive is found, so nothing learned of it outlives
-    one run.
+    `stamp` is new each time that the file is listed, so what is cached about it lasts for one run.
+    `codec` names its compression.
     """
 
     name: str
     place: Place
     size: int
+    version: Version = field(repr=False)
+    stamp: bytes = field(repr=False)
     codec: str | None = None
     member: str | None = None
-    stamp: bytes = field(default_factory=lambda: os.urandom(8), repr=False)
 
     def __str__(self) -> str:
         return printable(self.name)
@@ -38,65 +39,81 @@ class File:
     @property
     def seekable(self) -> bool:
         """Whether reading can start in the middle without reading all that comes before."""
-        return not self.codec
+        return not self.codec and self.version.seekable
+
+    def open(self, wanted: int = 0) -> AbstractContextManager[IO[bytes]]:
+        """The decompressed bytes of the version that was listed. Any other is a `ReadError`.
+
+        If the caller will read on to position `wanted`, a remote file takes fewer requests.
+        """
+        return self._decompressed() if self.codec else self.place.open_version(self.version, wanted)
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        with self.place.open() as stream, ExitStack() as stack:
-            if self.codec:
-                stack.enter_context(_decompressing(self))
-                stream = stack.enter_context(self._decompressed(stream, self.codec))
-            yield stream
+    def unchanged(self) -> Iterator[None]:
+        """Raise if the file is not the listed version, when it is read without `open`."""
+        self._confirm()
+        try:
+            yield
+        except Exception:
+            self._confirm()
+            raise
+        self._confirm()
 
-    def _decompressed(self, stream: IO[bytes], codec: str) -> Any:
-        if self.member is not None:
-            archive = copy(_archive(self.place, self.stamp))
-            archive.fp = stream
-            return archive.open(self.member)
-        return decompressing(stream, codec)
+    def _confirm(self) -> None:
+        with self.place.open_version(self.version) as stream:
+            stream.read(1)
+
+    @contextmanager
+    def _decompressed(self) -> Iterator[IO[bytes]]:
+        with self.place.open_version(self.version) as stream, ExitStack() as stack:
+            codec, is_empty = self.codec, self.version.size == 0
+            if self.member is not None:
+                stack.enter_context(_naming_damage(self, "zip"))
+                archive = copy(_archive(self.place, self.version, self.stamp))
+                archive.fp = stream
+                stream = stack.enter_context(archive.open(self.member))
+                codec = codec_of(Place(self.name, self.member))
+                is_empty = archive.getinfo(self.member).file_size == 0
+            if codec == "zip":
+                raise ReadError(f"{self} holds a zip archive within a zip archive. Unpack it.")
+            if codec:
+                stack.enter_context(_naming_damage(self, codec))
+                if is_empty:  # Even no data takes some bytes, but gzip would not object.
+                    raise EOFError("it has no bytes at all")
+                stream = stack.enter_context(decompressing(stream, codec))
+            yield stream
 
 
 @lru_cache(maxsize=2)
-def _archive(where: Place, stamp: bytes) -> Any:
+def _archive(where: Place, version: Version, stamp: bytes) -> Any:
     """A zip archive's directory, with no open file. Parsing it for each member is quadratic."""
     import zipfile
 
-    with where.open() as stream:
+    with where.open_version(version) as stream:
         return zipfile.ZipFile(stream)
 
 
 @contextmanager
-def _decompressing(file: File) -> Iterator[None]:
-    import lzma
-    import zipfile
-    import zlib
-
+def _naming_damage(file: File, codec: str) -> Iterator[None]:
     try:
         yield
-    except (
-        EOFError,
-        OSError,
-        RuntimeError,  # a zip archive's password, or its unknown method
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        if getattr(error, "errno", None):
-            raise
+    except errors_of(codec) as error:
+        # An error that has an errno comes from the disk or the network, and zipfile may mask one.
+        for cause in error, error.__context__:
+            if isinstance(cause, OSError) and cause.errno:
+                raise cause from None
         raise ReadError(
-            f"{file} cannot be decompressed: {printable(str(error))}. It is truncated, damaged, "
-            "or not what its suffix says."
+            f"{file} cannot be decompressed as {codec}: {printable(str(error))}. It is truncated, "
+            "damaged, or not what its suffix says. To override the suffix, pass compression=."
         ) from error
 
 
 def members(file: File, is_clutter: Callable[[str], object]) -> list[File]:
-    """The files in a zip archive, in reading order. Any other file is its own one member."""
-    if file.codec != "zip":
-        return [file]
-    with _decompressing(file):
+    """The files in a zip archive, in reading order."""
+    with _naming_damage(file, "zip"):
         entries = [
             entry
-            for entry in _archive(file.place, file.stamp).infolist()
+            for entry in _archive(file.place, file.version, file.stamp).infolist()
             if not entry.is_dir() and not is_clutter(entry.filename)
         ]
     for name, count in Counter(entry.filename for entry in entries).items():

@@ -11,7 +11,7 @@ import re
 import sys
 import threading
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from itertools import accumulate
@@ -24,17 +24,34 @@ from mrpipe.text import show
 LONGEST = 256 * 2**20
 BLOCK = 64 * 2**10
 
-_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz)\Z", re.IGNORECASE)
+_ENDING = re.compile(rb"\r\n?|\n")
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
+_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|lz4))?|tgz)\Z", re.IGNORECASE)
+_WIDE_BOMS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE
 _marking = threading.RLock()
 
 
 def codec_name(encoding: str) -> str:
-    """The codec's own name. A BOM is dealt with here, not by the codec."""
+    """The encoding's standard name. This module drops a BOM itself, so "-sig" is left off."""
     try:
         "".encode(encoding)
     except (LookupError, TypeError):
         raise UsageError(f"encoding={show(encoding)} is not a text encoding.") from None
     return codecs.lookup(encoding).name.removesuffix("-sig")
+
+
+def check_errors(errors: str) -> None:
+    """Refuse a value of `errors=` that `open` could not decode with."""
+    try:
+        codecs.lookup_error(errors)
+        b"\xff".decode("utf-8", errors)
+    except UnicodeError:
+        pass
+    except (LookupError, TypeError):
+        raise UsageError(
+            f"errors={show(errors)} is not a way to decode. Pass 'strict', 'replace', 'ignore', "
+            "'backslashreplace' or 'surrogateescape'."
+        ) from None
 
 
 @cache
@@ -50,69 +67,108 @@ def is_splittable(encoding: str) -> bool:
     return encoding == "utf-8" or (keeps_ascii and all(characters))
 
 
-@contextmanager
-def decoding(file: File, stream: IO[bytes], encoding: str) -> Iterator[None]:
-    """Name the byte at which the decoding of what was last read from `stream` fails."""
-    try:
-        yield
-    except UnicodeDecodeError as error:
-        offset = stream.tell() - len(error.object) + error.start
-        raise _undecodable(file, f"byte {offset}", encoding) from None
-    except UnicodeError:  # UTF-16 with no BOM
-        raise _undecodable(file, "byte 0", encoding) from None
-
-
-def _undecodable(file: File, where: str, encoding: str) -> ReadError:
-    return ReadError(
-        f"{file}, {where}: this is not {encoding} text. If it is text, pass its own encoding, as "
-        "in encoding='cp1252', 'utf-16' or, with no BOM, 'utf-16-le'."
+def _advice(encoding: str) -> str:
+    return (
+        f"this is not {encoding} text. Pass the file's own encoding, as in encoding='cp1252', "
+        "'utf-16' or, with no BOM, 'utf-16-le'. To read on past bad bytes, pass errors='replace'. "
+        "If the file is compressed, pass compression=."
     )
 
 
+def undecodable(file: File, where: str, encoding: str) -> ReadError:
+    return ReadError(f"{file}, {where}: {_advice(encoding)}")
+
+
+def bad_byte(text: str, encoding: str) -> str | None:
+    r"""Why text that was decoded with "surrogateescape" is wrong, or `None` if it is right.
+
+    >>> bad_byte("caf\udce9", "utf-8")[:46], bad_byte("café", "utf-8")
+    ('column 4, byte 0xe9: this is not utf-8 text. P', None)
+    """
+    if text.isascii() or not (found := _ESCAPED_BYTE.search(text)):
+        return None
+    return f"column {found.start() + 1}, byte {ord(found[0]) & 255:#x}: {_advice(encoding)}"
+
+
+@contextmanager
+def decoded(file: File, stream: IO[bytes], encoding: str, errors: str) -> Iterator[IO[str]]:
+    """The stream as text, with its line endings as they are. A bad byte is a `ReadError`."""
+    with io.TextIOWrapper(stream, encoding, errors, newline="") as text:
+        try:
+            yield text
+        except UnicodeDecodeError as error:
+            offset = stream.tell() - len(error.object) + error.start
+            raise undecodable(file, f"byte {offset}", encoding) from None
+        except UnicodeError:  # UTF-16 with no BOM
+            raise undecodable(file, "byte 0", encoding) from None
+
+
 def blocks(
-    file: File, encoding: str, start: int = 0, stop: int | None = None
+    file: File, encoding: str, start: int = 0, stop: int | None = None, errors: str = "strict"
 ) -> Iterator[tuple[int, bytes]]:
     """Runs of whole lines, with their offsets. An encoding that cannot be split comes as UTF-8."""
-    if _TAR.search(file.name):  # Its headers and padding are valid UTF-8.
+    if _TAR.search(file.member or file.name):  # Its headers and padding are valid UTF-8.
         raise ReadError(f"{file} is a tar archive, not text. Unpack it, and read the folder.")
-    splittable = is_splittable(encoding)
-    # Latin-1 has one character for each byte, so it finds the lines and changes nothing.
-    stored, given = ("latin-1", "latin-1") if splittable else (encoding, "utf-8")
-    expected = file.size if splittable and not file.codec else 0
+    with file.open(stop or 0) as stream:
+        # Reading starts one byte early, as that byte tells whether a line starts at `start`.
+        offset = max(start - 1, 0)
+        if is_splittable(encoding):
+            if offset:
+                stream.seek(offset)
+            yield from _blocks(file, stream.read, offset, start, stop)
+            return
+        with decoded(file, stream, encoding, errors) as text:
+            # Offsets in this UTF-8 are not the file's own, so it is read from the top.
+            yield from _blocks(
+                file, lambda size: text.read(size).encode("utf-8", "surrogatepass"), 0, start, stop
+            )
+
+
+def _blocks(
+    file: File, read: Callable[[int], bytes], offset: int, start: int, stop: int | None
+) -> Iterator[tuple[int, bytes]]:
+    """`read` gives the bytes from `offset` on. The lines that start before `start` are dropped."""
     stop = sys.maxsize if stop is None else stop
-    with (
-        file.open() as stream,
-        io.TextIOWrapper(stream, stored, newline="") as text,
-        decoding(file, stream, encoding),
-    ):
-        # One byte back, the first ending shows where the span's first line starts. Offsets in
-        # another encoding's UTF-8 are not the file's own, so that is read from the top.
-        offset = max(start - 1, 0) if splittable else 0
-        if offset:
-            stream.seek(offset)
-        while offset < start and (earlier := text.readline(stop - offset)):
-            offset += len(earlier.encode(given))
-        while offset < stop:
-            head = text.read(min(BLOCK, stop - offset) - 1)
-            block = (head + text.readline(LONGEST + 2)).encode(given)
-            if len(block) > LONGEST and len(block.splitlines()[-1]) > LONGEST:
-                good = _lines_before(block, LONGEST)
+    held = b""
+    while offset < stop:
+        wanted = offset >= start
+        least = min(BLOCK, (stop if wanted else start) - offset)
+        # A line that started in an earlier span matters only if it ends within this one.
+        most = least + LONGEST if wanted else min(least + LONGEST, stop - offset)
+        block, held = _take_lines(read, held, least, most)
+        if not block:
+            return
+        if len(block) > LONGEST and len(block.splitlines()[-1]) > LONGEST:
+            good = block.removesuffix(block.splitlines(True)[-1])
+            if wanted:  # The lines before a fault come first, so the earliest one is reported.
                 yield offset, good
-                raise ReadError(
-                    f"{file}, byte {offset + len(good):,}: the line is longer than "
-                    f"{LONGEST >> 20} MiB. Break it up, or check that this file is text."
-                )
-            if offset + len(block) < expected and not block.endswith((b"\n", b"\r")):
-                raise ReadError(f"{file} was truncated while it was being read. Run the job again.")
-            if not block:
-                return
+            raise ReadError(
+                f"{file}, byte {offset + len(good):,}: the line is longer than "
+                f"{LONGEST >> 20} MiB. Break it up, or check that this file is text."
+            )
+        if wanted:
             yield offset, block
-            offset += len(block)
+        offset += len(block)
 
 
-def _lines_before(block: bytes, index: int) -> bytes:
-    """The lines before a fault come first, so that the earliest failure is the one reported."""
-    return block[: max(block.rfind(b"\n", 0, index), block.rfind(b"\r", 0, index)) + 1]
+def _take_lines(
+    read: Callable[[int], bytes], held: bytes, least: int, most: int
+) -> tuple[bytes, bytes]:
+    """Whole lines of at least `least` bytes, and what was read past them.
+
+    `held` was read before. It gives up looking for a line's end once it has over `most` bytes.
+    """
+    index = least - 1
+    while True:
+        found = _ENDING.search(held, index)
+        # A CR at the very end may be the first half of a CRLF.
+        if found and (found.end() < len(held) or found[0] != b"\r"):
+            return held[: found.end()], held[found.end() :]
+        size = least + 256 - len(held) if len(held) < least else len(held) - least + 256
+        more = read(min(size, most + 2 - len(held))) if len(held) <= most + 1 else b""
+        if not more:
+            return held, b""
+        index, held = max(index, len(held) - 1), held + more
 
 
 def lines(
@@ -123,19 +179,36 @@ def lines(
     *,
     ends: bool = False,
     errors: str = "strict",
+    complain: Callable[[int, str, str], None] | None = None,
 ) -> Iterator[tuple[list[int], list[str]]]:
-    """The offsets and the text of each block's lines, with their endings if `ends`."""
-    codec = encoding if is_splittable(encoding) else "utf-8"
-    for offset, block in blocks(file, encoding, start, stop):
+    """The offsets and the text of each block's lines, with their endings if `ends`.
+
+    Under strict `errors`, a line with a bad byte is left out, and `complain` is told its offset,
+    the cause and its text. Without `complain`, that line is a `ReadError`.
+    """
+    lenient = "surrogateescape" if errors == "strict" else errors
+    splittable = is_splittable(encoding)
+    codec, handler = (encoding, lenient) if splittable else ("utf-8", "surrogatepass")
+    for offset, block in blocks(file, encoding, start, stop, lenient):
         try:
-            text = block.decode(codec, errors)
-        except UnicodeDecodeError as error:
-            good = _lines_before(block, error.start)
-            yield _split(offset, good, good.decode(codec), ends)
-            line = LineCounter(file, encoding).line_at(offset + len(good))
-            where = f"line {line}, byte {offset + error.start}"
-            raise _undecodable(file, where, encoding) from None
-        yield _split(offset, block, text, ends)
+            text = block.decode(codec)
+        except UnicodeDecodeError:
+            if offset == 0 and block.startswith(_WIDE_BOMS):  # No line of such a file is right.
+                raise undecodable(file, "byte 0", encoding) from None
+        else:
+            yield _split(offset, block, text, ends)
+            continue
+        offsets, texts = _split_with_bad_bytes(file, offset, block, codec, handler, ends)
+        done = 0
+        for index, text in enumerate(texts if errors == "strict" else ()):
+            if cause := bad_byte(text, encoding):
+                yield offsets[done:index], texts[done:index]
+                done = index + 1
+                if complain is None:
+                    line = LineCounter(file, encoding).line_at(offsets[index])
+                    raise ReadError(f"{file}, line {line}, {cause}")
+                complain(offsets[index], cause, text)
+        yield offsets[done:], texts[done:]
 
 
 def _split(offset: int, block: bytes, text: str, ends: bool) -> tuple[list[int], list[str]]:
@@ -146,11 +219,28 @@ def _split(offset: int, block: bytes, text: str, ends: bool) -> tuple[list[int],
     if ends:
         texts = io.StringIO(text, newline="").readlines()
         return _offsets(offset, texts if block.isascii() else block.splitlines(True)), texts
-    # `BytesIO` is the faster, but knows only LF.
-    offsets = _offsets(offset, block.splitlines(True) if "\r" in text else io.BytesIO(block))
-    texts = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True).split("\n")
+    if "\r" in text:
+        offsets = _offsets(offset, block.splitlines(True))
+        text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+    else:
+        offsets = _offsets(offset, io.BytesIO(block))  # This is faster, but knows only LF.
+    texts = text.split("\n")
     del texts[len(offsets) :]
     return offsets, texts
+
+
+def _split_with_bad_bytes(
+    file: File, offset: int, block: bytes, codec: str, errors: str, ends: bool
+) -> tuple[list[int], list[str]]:
+    """Each line is decoded alone, since dropping a byte could join a CR to an LF."""
+    raw = block.splitlines(True)
+    try:
+        texts = [(line if ends else line.rstrip(b"\r\n")).decode(codec, errors) for line in raw]
+    except UnicodeDecodeError:
+        raise undecodable(file, f"after byte {offset}", codec) from None
+    if offset == 0:
+        texts[0] = texts[0].removeprefix("\ufeff")
+    return _offsets(offset, raw), texts
 
 
 def _offsets(first: int, whole_lines: Iterable[Sized]) -> list[int]:
@@ -160,7 +250,7 @@ def _offsets(first: int, whole_lines: Iterable[Sized]) -> list[int]:
 
 
 @lru_cache(maxsize=64)
-def _milestones(stamp: bytes, member: str | None) -> list[tuple[int, int]]:
+def _milestones(file: File) -> list[tuple[int, int]]:
     """The offsets in a file whose line numbers this process has counted, in order."""
     return [(0, 1)]
 
@@ -168,25 +258,34 @@ def _milestones(stamp: bytes, member: str | None) -> list[tuple[int, int]]:
 class LineCounter:
     """Turns rising offsets into line numbers. A file's splits share about one pass over it."""
 
-    def __init__(self, file: File, encoding: str) -> None:
+    def __init__(self, file: File, encoding: str, errors: str = "strict") -> None:
         self._file, self._encoding = file, encoding
+        self._errors = "surrogateescape" if errors == "strict" else errors
         self._blocks: Iterator[tuple[int, bytes]] | None = None
         self._offset, self._block, self._used, self._line = 0, b"", 0, 1
 
     def line_at(self, offset: int) -> int:
-        known = _milestones(self._file.stamp, self._file.member)
+        known = _milestones(self._file)
         if self._blocks is None:
             self._offset, self._line = known[bisect_left(known, (offset + 1,)) - 1]
-            self._blocks = blocks(self._file, self._encoding, self._offset)
+            self._blocks = blocks(self._file, self._encoding, self._offset, None, self._errors)
         while True:
             block, start = self._block, self._used
             self._used = stop = min(offset - self._offset, len(block))
             self._line += block.count(b"\n", start, stop)
             if block.find(b"\r", start, stop) >= 0:
                 self._line += block.count(b"\r", start, stop) - block.count(b"\r\n", start, stop)
-            if self._offset + stop == offset or not (following := next(self._blocks, None)):
+            if stop < len(block) or not (following := next(self._blocks, None)):
                 return self._line
             (self._offset, self._block), self._used = following, 0
             with _marking:
                 if self._offset > known[-1][0] + 16 * BLOCK:
                     known.append((self._offset, self._line))
+
+    def text(self) -> str:
+        """The line that `line_at` last found, without its ending."""
+        ending = _ENDING.search(self._block, self._used)
+        line = self._block[self._used : ending.start() if ending else None]
+        if is_splittable(self._encoding):
+            return line.decode(self._encoding, "surrogateescape").removeprefix("\ufeff")
+        return line.decode("utf-8", "surrogatepass").removeprefix("\ufeff")

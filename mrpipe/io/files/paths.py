@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import errno
+import fnmatch
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
+from mrpipe.errors import ReadError
 from mrpipe.io.files import manifest
 from mrpipe.io.files.compression import codec_of
 from mrpipe.io.files.file import File, members
-from mrpipe.io.files.places import PathLike, Place, StorageOptions, place
+from mrpipe.io.files.places import Entry, PathLike, Place, Remote, StorageOptions, Web, place
+from mrpipe.io.files.versions import Version, changed
 from mrpipe.text import printable
 
 Paths: TypeAlias = "PathLike | Iterable[PathLike]"
 
-
 # Other tools' bookkeeping. Not every name with an underscore is: `__init__.py` is data.
-_CLUTTER = re.compile(
-    r"\..*|_SUCCESS|_temporary|_(common_)?metadata|_(started|committed)_\d+|__MACOSX|__pycache__"
-    rf"|Thumbs\.db|desktop\.ini|{re.escape(manifest.MANIFEST)}"
-)
+_is_clutter = re.compile(
+    r"\..*|_SUCCESS|_temporary|_(common_|spark_)?metadata|_(started|committed)_\d+|_delta_log"
+    rf"|.*_\$folder\$|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|{re.escape(manifest.MANIFEST)}"
+).fullmatch
+_is_pattern = re.compile(r"[*?[]").search
 
 
 def anchor(paths: Paths, storage_options: StorageOptions = None) -> tuple[Place, ...]:
@@ -33,80 +36,149 @@ def anchor(paths: Paths, storage_options: StorageOptions = None) -> tuple[Place,
     places = tuple(place(path, storage_options) for path in given)
     if not places:
         raise FileNotFoundError(errno.ENOENT, "The list of paths to read is empty")
-    find(places, None)
+    for each in places:
+        first = next(_files(each)).place
+        if first == each and not isinstance(each, Remote):
+            first.version()  # This refuses a pipe, and a file that may not be read.
     return places
 
 
 def find(places: Sequence[Place], compression: str | None = "infer") -> list[File]:
     """The files that are there now, in reading order."""
-    files = (
-        replace(file, codec=codec_of(file.place, compression))
-        for given in places
-        for file in _find(given)
-    )
-    return [member for file in files for member in members(file, _clutter_in)]
+    stamp, files = os.urandom(8), []
+    for given in places:
+        found = _versions(given)
+        # A result that is overwritten while it is being listed could give parts of both runs.
+        has_parts = any(manifest.PART.fullmatch(where.basename) for where, _ in found)
+        if has_parts and found != _versions(given):
+            raise changed(given.name)
+        for where, version in found:
+            file = File(
+                where.name, where, version.size or 0, version, stamp, codec_of(where, compression)
+            )
+            files += members(file, _is_clutter_in_archive) if file.codec == "zip" else [file]
+    return files
 
 
 def reach(places: Sequence[Place]) -> list[str]:
     """Every file that would be read, and every folder that would be searched."""
-    return [found.url for given in places for top in _tops(given) for found in _tree(top)]
+    return [entry.place.url for given in places for top in _tops(given) for entry in _tree(top)]
 
 
-def _tops(given: Place) -> list[Place]:
-    if given.exists():
-        return [given]
-    # A glob passes over clutter and what is in it, unless it asks for it, as `.*` does.
-    asked = _clutter_in(given.path)
-    return [
-        found
-        for found in given.matches()
-        if manifest.DRAFTS not in found.path
-        and all(
-            name in asked or any(fnmatchcase(name, pattern) for pattern in asked)
-            for name in _clutter_in(found.path)
-        )
-    ]
+def _versions(given: Place) -> list[tuple[Place, Version]]:
+    found = []
+    for where, _, version in _files(given):
+        try:
+            found.append((where, version or where.version()))
+        except FileNotFoundError:
+            if manifest.PART.fullmatch(where.basename):
+                raise changed(where.name) from None
+            raise
+    return found
 
 
-def _clutter_in(path: str) -> list[str]:
-    return [name for name in PurePath(path).parts if name != ".." and _CLUTTER.fullmatch(name)]
-
-
-def _entries(folder: Place) -> list[Place]:
-    return [folder / name for name in folder.children() if not _CLUTTER.fullmatch(name)]
-
-
-def _tree(top: Place) -> Iterator[Place]:
-    yield top
-    if top.size() is None:
-        for entry in _entries(top):
-            yield from _tree(entry)
-
-
-def _find(given: Place) -> Iterable[File]:
+def _files(given: Place) -> Iterator[Entry]:
+    """Each file that one path stands for, once. It raises if there is none."""
     tops = _tops(given)
-    for folder in {top.parent for top in tops if manifest.PART.fullmatch(top.basename)}:
-        if tops == [given]:
+    parts = (top.place for top in tops if manifest.PART.fullmatch(top.place.basename))
+    for folder in {part.parent for part in parts if not isinstance(part, Web)}:
+        if tops[0].place == given:
             manifest.refuse_unfinished(folder)
         else:
             manifest.verified(folder)
-    # `**` matches a folder and also what is in it.
-    files = {file.place.path: file for top in tops for file in _walk(top)}
-    if not files:
-        if given.parent.exists():
+    seen = set()  # A glob with `**` can match a folder and also what is in it.
+    for top in tops:
+        for entry in _walk(top.place) if top.is_folder else [top]:
+            if entry.place.path not in seen:
+                seen.add(entry.place.path)
+                yield entry
+    if not seen:
+        if not isinstance(given, Web) and given.parent.exists():
             manifest.refuse_unfinished(given.parent)
         where = "" if given.url == given.name else f" (looked for {printable(given.url)})"
         raise FileNotFoundError(errno.ENOENT, f"No file matches this path{where}", given.name)
-    return files.values()
 
 
-def _walk(top: Place) -> Iterator[File]:
-    size = top.size()
-    if size is not None:
-        yield File(top.name, top, size)
-    elif result := manifest.verified(top):
-        for part in result["parts"]:
-            yield from _walk(top / part["name"])
+def _walk(folder: Place) -> Iterator[Entry]:
+    """The files in a folder and its subfolders, or the parts of the result that it holds."""
+    if result := manifest.verified(folder):
+        yield from (Entry(folder / part["name"], False) for part in result["parts"])
+        return
+    entries = folder.entries()
+    _refuse_delta(folder, entries)
+    for entry in entries:
+        if not _is_clutter(entry.place.basename):
+            yield from _walk(entry.place) if entry.is_folder else [entry]
+
+
+def _tree(top: Entry) -> Iterator[Entry]:
+    yield top
+    for entry in top.place.entries() if top.is_folder else ():
+        if not _is_clutter(entry.place.basename):
+            yield from _tree(entry)
+
+
+def _refuse_delta(folder: Place, entries: Iterable[Entry]) -> None:
+    if any(entry.is_folder and entry.place.basename == "_delta_log" for entry in entries):
+        raise ReadError(
+            f"{folder} is a Delta Lake table, whose folder also holds the rows that were deleted "
+            "or replaced. Export it as Parquet, or pass the list of its current files, as "
+            "deltalake.DeltaTable(path).file_uris() gives it."
+        )
+
+
+def _is_clutter_in_archive(path: str) -> bool:
+    return any(name != ".." and _is_clutter(name) for name in PurePath(path).parts)
+
+
+def _tops(given: Place) -> list[Entry]:
+    """The file or folder of this name, or else all that match it as a glob, in order of path."""
+    if entry := given.entry():
+        return [entry]
+    if not _is_pattern(given.path):
+        return []
+    if isinstance(given, Web):
+        return given.linked()
+    # Leading folders that exist are taken literally.
+    root, patterns = given.parent, [given.basename]
+    while _is_pattern(root.path) and root.parent != root and not root.entry():
+        root, patterns = root.parent, [root.basename, *patterns]
+    if isinstance(root, Remote):
+        root = replace(root, name=root.url + "/" * root.url.endswith("://"))
+    return sorted(_matches(root, patterns), key=lambda entry: entry.place.path)
+
+
+def _matches(folder: Place, patterns: Sequence[str]) -> list[Entry]:
+    """What matches these parts of a glob. Unlike `glob.glob`, it raises if it cannot look."""
+    if not any(patterns) or list(patterns) == ["**"]:
+        return [entry] if (entry := folder.entry()) and entry.is_folder else []
+    pattern, rest = patterns[0], patterns[1:]
+    try:
+        entries = folder.entries() if _is_pattern(pattern) else []
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    if _is_pattern(pattern):
+        chosen = _named(entries, pattern)
     else:
-        for entry in _entries(top):
-            yield from _walk(entry)
+        chosen = [entry] if (entry := (folder / pattern).entry()) else []
+    if pattern == "**":
+        chosen, rest = [entry for entry in chosen if entry.is_folder], patterns
+    if rest:
+        chosen = [m for entry in chosen if entry.is_folder for m in _matches(entry.place, rest)]
+    if pattern == "**":
+        chosen += _matches(folder, patterns[1:])
+    if chosen:
+        _refuse_delta(folder, entries)
+    return chosen
+
+
+def _named(entries: Iterable[Entry], pattern: str) -> list[Entry]:
+    """A pattern passes over clutter unless it asks for it, as `.*` does."""
+    matches = re.compile(fnmatch.translate(pattern), re.IGNORECASE if os.name == "nt" else 0).match
+    asked = _is_clutter(pattern)
+    return [
+        entry
+        for entry in entries
+        if matches(name := entry.place.basename)
+        and (name != manifest.DRAFTS if asked else not _is_clutter(name))
+    ]

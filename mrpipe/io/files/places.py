@@ -3,32 +3,55 @@
 from __future__ import annotations
 
 import errno
-import glob
 import io
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import IO, Any, TypeAlias
+from functools import partial
+from typing import IO, Any, NamedTuple, TypeAlias
 
-from mrpipe.errors import UsageError
+from mrpipe.errors import ReadError, UsageError
+from mrpipe.io.files.urls import explained, without_secrets
+from mrpipe.io.files.versions import (
+    ForwardStream,
+    RangeStream,
+    Version,
+    changed,
+    local_version,
+    open_local,
+)
 from mrpipe.text import printable, show
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 _BUCKET_PROTOCOLS = frozenset({"s3", "gs", "gcs", "abfs", "az", "oss", "oci"})
+# The details in which filesystems tell one version of a file from another, the best first.
+_TAGS = "ETag", "etag", "generation", "mtime", "last_modified", "Last-Modified", "modify", "created"
 
 
-@dataclass(frozen=True)
+class Entry(NamedTuple):
+    """A file or folder that exists. A listing may already have told a file's version."""
+
+    place: Place
+    is_folder: bool
+    version: Version | None = None
+
+
+@dataclass(frozen=True, repr=False)
 class Place:
-    """`name` goes in keys and messages. `path` is absolute, so that any worker can open it."""
+    """`name` goes in keys and messages, and holds no secret. Any worker can open `path`."""
 
     name: str
     path: str
 
     def __str__(self) -> str:
         return printable(self.name)
+
+    def __repr__(self) -> str:
+        return f"place({self.name!r})"
 
     def __truediv__(self, child: str) -> Place:
         return Place(os.path.join(self.name, child), os.path.join(self.path, child))
@@ -39,10 +62,11 @@ class Place:
 
     @property
     def basename(self) -> str:
-        return os.path.basename(self.path)
+        return self.path.rpartition("/")[2].rpartition(os.sep)[2]
 
     @property
     def url(self) -> str:
+        """Where it is, spelt the same way for every name of it, and with no secret."""
         return self.path
 
     @property
@@ -51,101 +75,246 @@ class Place:
 
         return fsspec.filesystem("file")
 
+    def scrub(self, text: str) -> str:
+        """Another library's message about this place, without the secrets of its URL."""
+        return without_secrets(text)
+
     def exists(self) -> bool:
         return os.path.exists(self.path)
+
+    def entry(self) -> Entry | None:
+        """What is here, or `None` if nothing is. It raises if it is not allowed to find out."""
+        try:
+            return Entry(self, stat.S_ISDIR(os.stat(self.path).st_mode))
+        except PermissionError:
+            raise
+        except (OSError, ValueError):
+            return None
+
+    def entries(self) -> list[Entry]:
+        """What this folder holds now, in order of name."""
+        name, path = os.path.join(self.name, ""), os.path.join(self.path, "")
+        with os.scandir(self.path) as listing:
+            found = sorted([(item.name, item.is_dir()) for item in listing])
+        return [Entry(Place(name + child, path + child), is_folder) for child, is_folder in found]
+
+    def children(self) -> list[str]:
+        """The names of what this folder holds, in order."""
+        return sorted({entry.place.basename for entry in self.entries()})
 
     def size(self) -> int | None:
         """A file's size, or `None` for a folder."""
         status = os.stat(self.path)
-        if stat.S_ISDIR(status.st_mode):
-            return None
-        if not stat.S_ISREG(status.st_mode):
-            cause = "A pipe or device cannot be read twice, so save its data to a file"
-            raise OSError(errno.ESPIPE, cause, self.name)
-        return status.st_size
+        return None if stat.S_ISDIR(status.st_mode) else status.st_size
 
     def make_folder(self) -> None:
         """Make this folder and those above it, but never a missing bucket."""
         os.makedirs(self.path, exist_ok=True)
 
-    def children(self) -> list[str]:
-        return sorted(os.listdir(self.path))
-
-    def matches(self) -> list[Place]:
-        """What it matches as a glob. Leading folders that exist are taken literally."""
-        root, pattern = self.parent, self.basename
-        while not root.exists() and root.basename:
-            root, pattern = root.parent, os.path.join(root.basename, pattern)
-        found = glob.glob(pattern, root_dir=root.path, recursive=True)
-        return [root / name for name in sorted(found)]
-
     def open(self) -> IO[bytes]:
+        """The file's bytes, whichever version they are of."""
         return open(self.path, "rb")
 
+    def version(self) -> Version:
+        """What the file is like now."""
+        status = os.stat(self.path)
+        if not stat.S_ISREG(status.st_mode):
+            cause = "A pipe or device cannot be read twice, so save its data to a file"
+            raise OSError(errno.ESPIPE, cause, self.name)
+        return local_version(self.path, status)
 
-@dataclass(frozen=True)
+    def open_version(self, version: Version, wanted: int = 0) -> IO[bytes]:
+        """The bytes of that version, or `ReadError`. Reading will go on to position `wanted`."""
+        return open_local(self.name, self.path, version)
+
+
+@dataclass(frozen=True, repr=False)
 class Remote(Place):
-    """A place in an fsspec filesystem."""
+    """A place in an fsspec filesystem. It never trusts a listing that fsspec has cached."""
 
     filesystem: Any
 
     def __truediv__(self, child: str) -> Place:
-        name, path = (f"{text.removesuffix('/')}/{child}" for text in (self.name, self.path))
+        name = f"{self.name.removesuffix('/')}/{child}"
+        path = f"{self.path.removesuffix('/')}/{child}" if self.path else child
         return replace(self, name=name, path=path)
 
     @property
     def url(self) -> str:
-        return str(self.fs.unstrip_protocol(self.path))
+        return without_secrets(self.fs.unstrip_protocol(self.path))
 
     @property
     def fs(self) -> Any:
         return self.filesystem
-
-    def exists(self) -> bool:
-        self.fs.invalidate_cache(self.path)
-        return bool(self.fs.exists(self.path))
-
-    def size(self) -> int | None:
-        info = self.fs.info(self.path)
-        return None if info["type"] == "directory" else info["size"] or 0
-
-    def make_folder(self) -> None:
-        if _BUCKET_PROTOCOLS.isdisjoint(self.protocols):
-            self.fs.makedirs(self.path, exist_ok=True)
-            return
-        # An object store has no folders, and its `makedirs` would make the bucket.
-        bucket = self.path.partition("/")[0]
-        try:
-            self.fs.ls(self.path, refresh=True)
-        except FileNotFoundError:
-            if not self.fs.exists(bucket):
-                cause = f"The bucket {show(bucket)} does not exist. Check its name, or make it"
-                raise FileNotFoundError(errno.ENOENT, cause, self.name) from None
-        except PermissionError:
-            pass  # Leave to write does not imply leave to list.
-
-    @property
-    def basename(self) -> str:
-        path = self.path.partition("?")[0] if "http" in self.protocols else self.path
-        return path.rpartition("/")[2]
 
     @property
     def protocols(self) -> tuple[str, ...]:
         protocol = self.fs.protocol
         return (protocol,) if isinstance(protocol, str) else tuple(protocol)
 
-    def children(self) -> list[str]:
-        paths = {path.rstrip("/") for path in self.fs.ls(self.path, detail=False)}
-        return sorted(path.rpartition("/")[2] for path in paths - {self.path.rstrip("/")})
+    def exists(self) -> bool:
+        with explained(self.name):
+            self.fs.invalidate_cache(self.path)
+            return bool(self.fs.exists(self.path))
 
-    def matches(self) -> list[Place]:
-        found = sorted(self.fs.glob(self.path))
-        return [Remote(self.fs.unstrip_protocol(path), path, self.fs) for path in found]
+    def entry(self) -> Entry | None:
+        try:
+            info = self._info()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if info["type"] == "directory" or (info["size"] == 0 and self._marks_a_folder()):
+            return Entry(self, True)
+        return Entry(self, False, _version(info))
+
+    def _marks_a_folder(self) -> bool:
+        """Whether other objects lie under this one's name. Some tools mark a folder in that way."""
+        with suppress(FileNotFoundError, PermissionError):
+            return not _BUCKET_PROTOCOLS.isdisjoint(self.protocols) and bool(self.entries())
+        return False
+
+    def entries(self) -> list[Entry]:
+        with explained(self.name):
+            self.fs.invalidate_cache(self.path)
+            listing = sorted(self._listing(), key=lambda item: item[0])
+        folders = {name for name, info in listing if info["type"] == "directory"}
+        # Other filesystems may spell a tag in one way in a listing and in another for one file.
+        tells_versions = "s3" in self.protocols
+        return [
+            Entry(self / name, True)
+            if info["type"] == "directory"
+            else Entry(self / name, False, _version(info) if tells_versions else None)
+            for name, info in listing
+            if info["type"] == "directory" or info["size"] or name not in folders
+        ]
+
+    def _listing(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The name and details of each child. The key `a//b` is the child `/b` of `a`."""
+        prefix = self.path.rstrip("/") + "/"
+        has_nameless_folder = False
+        for info in self.fs.ls(self.path, detail=True):
+            path = info["name"]
+            if path.strip("/") == prefix.strip("/"):
+                has_nameless_folder |= path == prefix and info["type"] == "directory"
+            else:
+                yield path.rstrip("/").rpartition("/")[2], info
+        if has_nameless_folder:
+            below = {}
+            for path, info in self.fs.find(self.path, detail=True).items():
+                if path.startswith(prefix + "/") and not path.endswith("/"):
+                    _, slash, rest = path[len(prefix) :].lstrip("/").partition("/")
+                    name = path[len(prefix) : len(path) - len(slash + rest)]
+                    below[name, slash] = {"type": "directory"} if slash else info
+            yield from ((name, info) for (name, _), info in below.items())
+
+    def size(self) -> int | None:
+        info = self._info()
+        return None if info["type"] == "directory" else info["size"] or 0
+
+    def _info(self) -> Any:
+        with explained(self.name):
+            self.fs.invalidate_cache(self.path)
+            return self.fs.info(self.path)
+
+    def make_folder(self) -> None:
+        if _BUCKET_PROTOCOLS.isdisjoint(self.protocols):
+            with explained(self.name):
+                self.fs.makedirs(self.path, exist_ok=True)
+            return
+        # An object store has no folders, and its `makedirs` would make the bucket.
+        bucket = self.path.partition("/")[0]
+        try:
+            replace(self, path=bucket)._info()
+        except FileNotFoundError:
+            cause = f"The bucket {show(bucket)} does not exist. Check its name, or make it"
+            raise FileNotFoundError(errno.ENOENT, cause, self.name) from None
+        except PermissionError:
+            pass  # One may be allowed to write in a bucket and not to look at it.
 
     def open(self) -> IO[bytes]:
-        stream: IO[bytes] = self.fs.open(self.path, "rb")
-        # `memory://` gives every reader the same object, and so one position between them.
-        return io.BytesIO(stream.getvalue()) if isinstance(stream, io.BytesIO) else stream
+        return self.open_version(self.version())
+
+    def version(self) -> Version:
+        return _version(self._info())
+
+    def open_version(self, version: Version, wanted: int = 0) -> IO[bytes]:
+        get = partial(self._get, version)
+        return io.BufferedReader(RangeStream(self.name, version, get, wanted))
+
+    def _get(self, version: Version, start: int, stop: int) -> bytes:
+        try:
+            with explained(self.name):
+                data: bytes = self.fs.cat_file(self.path, start=start, end=stop)
+        except OSError:
+            self._confirm(version)
+            raise
+        self._confirm(version)
+        if len(data) != stop - start:
+            raise changed(self.name)
+        return data
+
+    def _confirm(self, version: Version) -> None:
+        """Raise unless the file still has this version, so that what was read before is of it."""
+        with suppress(FileNotFoundError):
+            if _version(self._info())[:2] == version[:2]:
+                return
+        raise changed(self.name)
+
+
+def _version(info: Mapping[str, Any]) -> Version:
+    return Version(info["size"], next((info[tag] for tag in _TAGS if info.get(tag)), None))
+
+
+class Web(Remote):
+    """A place on an HTTP server, which has no folders and may not serve a part of a file."""
+
+    @property
+    def basename(self) -> str:
+        return self.path.partition("?")[0].rpartition("/")[2]
+
+    def entry(self) -> Entry | None:
+        try:
+            info = self._info()
+        except FileNotFoundError:
+            return None
+        address = info.get("url", self.path).partition("?")[0]
+        is_folder = address.endswith("/") or address.count("/") == 2
+        if is_folder and info.get("mimetype", "text/html") == "text/html":
+            raise ReadError(
+                f"{self} is a folder on a web server, and its index page is not data. Pass the "
+                "URLs of its files, or a glob such as *.csv that matches the page's links."
+            )
+        return Entry(self, False)
+
+    def linked(self) -> list[Entry]:
+        """The files that match this URL as a glob, among the links of the server's index pages."""
+        with explained(self.name):
+            found = self.fs.glob(self.path, detail=True)
+        urls = sorted(url for url, info in found.items() if info["type"] == "file")
+        return [Entry(Web(without_secrets(url), url, self.fs), False) for url in urls]
+
+    def version(self) -> Version:
+        size, tag, _ = super().version()
+        if not size:  # A server that makes its answer on request may report 0 or nothing.
+            return Version(None, None, seekable=False)
+        with explained(self.name), self.fs.open(self.path, size=size, cache_type="none") as stream:
+            try:
+                stream.seek(size - 1)
+                stream.read(1)
+            except ValueError:  # This is how fsspec says that the server ignored the range.
+                return Version(size, tag, seekable=False)
+        return Version(size, tag, seekable=size > 1)
+
+    def open_version(self, version: Version, wanted: int = 0) -> IO[bytes]:
+        if version.seekable:
+            return super().open_version(version, wanted)
+        return io.BufferedReader(ForwardStream(self.name, version, partial(self._begin, version)))
+
+    def _begin(self, version: Version) -> tuple[Callable[[int], bytes], Callable[[], None]]:
+        with explained(self.name):
+            stream = self.fs.open(self.path, block_size=0, size=1)  # Any size saves a request.
+        if version.size is not None:
+            self._confirm(version)
+        return explained(self.name)(stream.read), stream.close
 
 
 def place(path: PathLike, storage_options: StorageOptions = None) -> Place:
@@ -158,11 +327,15 @@ def place(path: PathLike, storage_options: StorageOptions = None) -> Place:
         raise UsageError(f"storage_options= takes a dict of fsspec's options, not a {kind}.")
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else None
     if not name or not isinstance(name, str):
-        raise UsageError(f"Expected a path or URL, as a str or a Path, but got {show(path)}.")
-    if "://" in name:
-        import fsspec
+        given = without_secrets(show(path))
+        raise UsageError(f"Expected a path or URL, as a str or a Path, but got {given}.")
+    if "://" not in name:
+        full = os.path.expanduser(name)
+        return Place(name, full if os.path.isabs(full) else os.path.join(os.getcwd(), full))
+    import fsspec
 
-        filesystem, inner = fsspec.core.url_to_fs(name, **(storage_options or {}))
-        return Remote(name, inner, filesystem)
-    full = os.path.expanduser(name)
-    return Place(name, full if os.path.isabs(full) else os.path.join(os.getcwd(), full))
+    filesystem, inner = fsspec.core.url_to_fs(name, **(storage_options or {}))
+    if name.startswith("file://"):
+        return Place(name, inner)
+    kind_of_place = Web if name.startswith(("http://", "https://")) else Remote
+    return kind_of_place(without_secrets(name), inner, filesystem)

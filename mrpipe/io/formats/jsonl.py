@@ -1,56 +1,108 @@
-"""JSON lines."""
+"""JSON files: those with one value on each line, and those that hold one array."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from mrpipe.io.files.lines import codec_name, lines
+import msgspec
+
+from mrpipe.errors import ReadError
+from mrpipe.io.files.file import File
+from mrpipe.io.files.lines import codec_name
 from mrpipe.io.files.paths import Paths, anchor
+from mrpipe.io.files.places import StorageOptions
 from mrpipe.io.files.spans import Span
-from mrpipe.io.formats import tables
-from mrpipe.io.formats.linewise import Chunk, Complain, LineSource, keeping, parsed
+from mrpipe.io.formats import json_document, tables
+from mrpipe.io.formats.linewise import Chunk, Complain, LineSource, keeping
 from mrpipe.text import show
 
+_decode_quickly = msgspec.json.Decoder().decode
+_REFUSED = msgspec.DecodeError, ValueError, RecursionError
 
-class JsonSource(LineSource[Any]):
+
+class JsonLinesSource(LineSource[Any]):
     reader = "read_jsonl"
 
     def chunks(self, span: Span, complain: Complain) -> Iterator[Chunk]:
-        for chunk in lines(span.file, self.encoding, span.start, span.stop):
-            yield from parsed(keeping(chunk, map(str.strip, chunk[1])), _decode, complain)
+        is_first = span.start == 0
+        for offsets, texts in self.lines_of(span, complain):
+            if is_first and texts and texts[0].lstrip()[:1] in ("[", ""):
+                self._refuse_array(span.file)
+            is_first = False
+            yield from _decoded(keeping((offsets, texts), texts), complain)
+
+    def _refuse_array(self, file: File) -> None:
+        if json_document.opening(file, self.encoding) == "[{":
+            raise ReadError(
+                f"{file} holds one JSON array of objects, not one value on each line. "
+                "Read it with read_json."
+            )
 
     def batch(self, values: list[Any]) -> Any:
         if not all(isinstance(value, dict) for value in values):
-            raise ValueError("not every line is a JSON object")
+            raise ValueError("not every record is a JSON object")
         return tables.present(tables.table(values, tables.kind_of(values)), self.as_)
 
 
-_raw_decode = json.JSONDecoder().raw_decode
+class JsonSource(JsonLinesSource):
+    reader = "read_json"
+
+    def can_cut(self, file: File) -> bool:
+        return super().can_cut(file) and not json_document.opening(file, self.encoding)
+
+    def chunks(self, span: Span, complain: Complain) -> Iterator[Chunk]:
+        if not json_document.opening(span.file, self.encoding):
+            yield from super().chunks(span, complain)
+            return
+        start, stop = span.start, float("inf") if span.stop is None else span.stop
+        for offsets, values in json_document.items(span.file, self.encoding, self.errors):
+            yield keeping((offsets, values), [start <= offset < stop for offset in offsets])
+            if offsets and offsets[-1] >= stop:
+                return
 
 
-def _decode(texts: Sequence[str]) -> list[Any]:
-    values = []
+def _decoded(chunk: Chunk, complain: Complain) -> Iterator[Chunk]:
+    """Decode with msgspec. `json` reads or refuses what that refuses, such as NaN."""
+    offsets, texts = chunk
+    remaining = iter(texts)
+    done = 0
+    while done < len(texts):
+        values: list[Any] = []
+        with suppress(*_REFUSED):
+            values.extend(map(_decode_quickly, remaining))  # It keeps those before a refusal.
+        yield offsets[done : done + len(values)], values
+        done += len(values)
+        if done < len(texts) and texts[done].strip():
+            yield _decoded_slowly(offsets[done], texts[done], complain)
+        done += 1
+
+
+def _decoded_slowly(offset: int, text: str, complain: Complain) -> Chunk:
     try:
-        for text in texts:
-            # `json.loads` spends half its time looking for spaces around the value.
-            value, end = _raw_decode(text.lstrip())
-            values.append(value if end == len(text) else json.loads(text))
+        return [offset], [json.loads(text)]
     except json.JSONDecodeError as error:
-        column = error.colno + len(text) - len(error.doc)
-        raise ValueError(
-            f"column {column}: {show(text)} is not JSON ({error.msg}). "
-            "Each line must hold one whole value."
-        ) from None
+        cause = (
+            f"column {error.colno}: {show(text)} is not JSON ({error.msg}). Each line must hold "
+            "one whole value. For a file that holds one value on many lines, use read_json."
+        )
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"column 1: Python cannot decode this JSON ({error}).") from None
-    return values
+        cause = f"column 1: Python cannot decode this JSON ({error})."
+    complain(offset, cause, text)
+    return [], []
 
 
 def read_jsonl(
-    paths: Paths, *, encoding: str = "utf-8", split_bytes: int | None = None
-) -> JsonSource:
+    paths: Paths,
+    *,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+    compression: str | None = "infer",
+    storage_options: StorageOptions = None,
+    split_bytes: int | None = None,
+) -> JsonLinesSource:
     """Each line that is not blank, decoded as JSON, keyed by `(path, byte offset)`.
 
     >>> import fsspec
@@ -58,4 +110,31 @@ def read_jsonl(
     >>> read_jsonl("memory://a.jsonl").preview()
     {('memory://a.jsonl', 0): {'n': 1}}
     """
-    return JsonSource(anchor(paths), codec_name(encoding), split_bytes=split_bytes)
+    places, codec = anchor(paths, storage_options), codec_name(encoding)
+    return JsonLinesSource(
+        places, codec, errors=errors, compression=compression, split_bytes=split_bytes
+    )
+
+
+def read_json(
+    paths: Paths,
+    *,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+    compression: str | None = "infer",
+    storage_options: StorageOptions = None,
+    split_bytes: int | None = None,
+) -> JsonSource:
+    """The items of a file that holds one array, or the values of one that has a value on each line.
+
+    A file that holds one object gives that object. Each is keyed by `(path, byte offset)`.
+
+    >>> import fsspec
+    >>> fsspec.filesystem("memory").pipe("a.json", b'[{"n": 1}, {"n": 2}]')
+    >>> read_json("memory://a.json").preview()
+    {('memory://a.json', 1): {'n': 1}, ('memory://a.json', 11): {'n': 2}}
+    """
+    places, codec = anchor(paths, storage_options), codec_name(encoding)
+    return JsonSource(
+        places, codec, errors=errors, compression=compression, split_bytes=split_bytes
+    )

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from mrpipe.errors import ParseError, ReadError
 from mrpipe.io.files.file import File
-from mrpipe.io.files.lines import LineCounter, is_splittable
+from mrpipe.io.files.lines import LineCounter, blocks, check_errors, is_splittable, lines
 from mrpipe.io.files.spans import FileSource, Grid, Span
 from mrpipe.io.source import Reject, Source, even_edges
 
@@ -23,6 +23,8 @@ Chunk: TypeAlias = tuple[Sequence[int], Sequence[Any]]
 
 # Parsed rows take many times the memory of their text. Every edge of `SPLIT_GRID` is one of these.
 _BATCH_GRID = Grid(16 * 2**10, 2**20)
+# A file that must be read from its start is divided only if it has no more text than this.
+_LONGEST_REREAD = 2**20
 
 
 class Complain(Protocol):
@@ -38,9 +40,19 @@ class LineSource(FileSource[tuple[str, int], V]):
     encoding: str
     errors: str = field(default="strict", kw_only=True)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_errors(self.errors)
+
     @abstractmethod
     def chunks(self, span: Span, complain: Complain) -> Iterable[Chunk]:
         """The span's records. It yields all those before a bad one before it complains."""
+
+    def lines_of(self, span: Span, complain: Complain) -> Iterator[tuple[list[int], list[str]]]:
+        """The span's lines. Under strict `errors`, it complains of each one with a bad byte."""
+        return lines(
+            span.file, self.encoding, span.start, span.stop, errors=self.errors, complain=complain
+        )
 
     def batches(self, as_: str = "arrow") -> Source[tuple[str, int], Any]:
         """Blocks of rows as Arrow tables, or as `"pandas"` frames."""
@@ -54,33 +66,59 @@ class LineSource(FileSource[tuple[str, int], V]):
         """Move each edge, if need be, so that the next line to start is a record's first."""
         return edges
 
+    def can_cut(self, file: File) -> bool:
+        """Whether a span of this file can be read without reading all that comes before it."""
+        return file.seekable and is_splittable(self.encoding)
+
     def cut(self, file: File) -> Iterable[Span]:
-        return self._between(Span(file, file.size), self.grid.edges(0, file.size))
+        whole = Span(file, file.size)
+        return (
+            self._between(whole, self.grid.edges(0, file.size)) if self.can_cut(file) else [whole]
+        )
 
     def divide(self, span: Span, pieces: int) -> Sequence[Span]:
-        if not span.file.seekable:
-            return [span]
-        edges = even_edges(span.size, min(pieces, max(span.size, 1)))
-        return self._between(span, [span.start + edge for edge in edges])
+        # A fault in the file is raised when the span is read, in its turn among other errors.
+        with suppress(OSError, ReadError):
+            stop = span.stop or (span.size if self.can_cut(span.file) else self._length(span.file))
+            if length := stop - span.start:
+                edges = even_edges(length, min(pieces, length))
+                return self._between(span, [span.start + edge for edge in edges])
+        return [span]
+
+    def _length(self, file: File) -> int:
+        """The bytes of text in a file that cannot be cut, or 0 if it is too long to divide."""
+        if file.size > _LONGEST_REREAD or not file.version.seekable:
+            return 0
+        found = blocks(file, self.encoding, 0, _LONGEST_REREAD + 1, self.errors)
+        length = sum(len(block) for _, block in found)
+        return length if length <= _LONGEST_REREAD else 0
 
     def _between(self, span: Span, edges: Sequence[int]) -> list[Span]:
         """Cut the span near these edges, of which the first and last are its own."""
         file, start, stop = span.file, edges[0], edges[-1]
-        if not is_splittable(self.encoding) or len(edges) < 3:
-            return [span]
         if self.as_:
             moved = {_BATCH_GRID.after(edge - 1) for edge in edges[1:-1]}
             edges = [start, *sorted(edge for edge in moved if edge < stop), stop]
+        if len(edges) < 3:
+            return [span]
         inner = sorted({edge for edge in self.align(file, edges) if start < edge < stop})
-        return [Span(file, b - a, a, b) for a, b in pairwise([start, *inner, stop])]
+        # Positions count decompressed bytes, and sizes count those on disk.
+        sizes = [(edge - start) * span.size // (stop - start) for edge in (start, *inner, stop)]
+        ends = pairwise([start, *inner, stop if self.can_cut(file) else span.stop])
+        return [
+            Span(file, b - a, first or 0, last)
+            for (a, b), (first, last) in zip(pairwise(sizes), ends)
+        ]
 
     def read(self, span: Span, reject: Reject) -> Iterable[tuple[Any, Any]]:
         file = span.file
-        counter = LineCounter(file, self.encoding)
+        counter = LineCounter(file, self.encoding, self.errors)
 
         def complain(offset: int, cause: str, text: str | None = None) -> None:
             message = f"{file}, line {counter.line_at(offset)}, {cause}"
-            reject((file.name, offset), ParseError(message, text))
+            reject(
+                (file.name, offset), ParseError(message, counter.text() if text is None else text)
+            )
 
         chunks = self.chunks(span, complain)
         if self.as_:
@@ -106,7 +144,7 @@ class LineSource(FileSource[tuple[str, int], V]):
     def locate(self, file: File, key: Any) -> str:
         # The failure that is being reported matters more than its line.
         with suppress(OSError, ReadError):
-            return f"{file}, line {LineCounter(file, self.encoding).line_at(key[1])}"
+            return f"{file}, line {LineCounter(file, self.encoding, self.errors).line_at(key[1])}"
         return str(file)
 
 

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from mrpipe.io.files.lines import codec_name, decoding, lines
+from mrpipe.errors import ParseError
+from mrpipe.io.files.lines import check_errors, codec_name, undecodable
 from mrpipe.io.files.paths import Paths, anchor
+from mrpipe.io.files.places import StorageOptions
 from mrpipe.io.files.spans import FileSource, Span
 from mrpipe.io.formats.linewise import Chunk, Complain, LineSource
 from mrpipe.io.source import Reject, Source
@@ -18,7 +20,7 @@ class TextSource(LineSource[str]):
     reader = "read_text"
 
     def chunks(self, span: Span, complain: Complain) -> Iterable[Chunk]:
-        return lines(span.file, self.encoding, span.start, span.stop)
+        return self.lines_of(span, complain)
 
     def batches(self, as_: str = "arrow") -> Source[tuple[str, int], list[str]]:
         """Lists of lines, each under its first line's key."""
@@ -26,37 +28,66 @@ class TextSource(LineSource[str]):
 
 
 def read_text(
-    paths: Paths, *, encoding: str = "utf-8", split_bytes: int | None = None
+    paths: Paths,
+    *,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+    compression: str | None = "infer",
+    storage_options: StorageOptions = None,
+    split_bytes: int | None = None,
 ) -> TextSource:
     """Each line without its ending, keyed by `(path, byte offset)`.
 
     >>> read_text(__file__).preview(1)  # doctest: +ELLIPSIS
     {('...text.py', 0): '...Lines and whole files...'}
     """
-    return TextSource(anchor(paths), codec_name(encoding), split_bytes=split_bytes)
+    return TextSource(
+        anchor(paths, storage_options),
+        codec_name(encoding),
+        errors=errors,
+        compression=compression,
+        split_bytes=split_bytes,
+    )
 
 
 @dataclass(frozen=True, repr=False)
 class WholeFileSource(FileSource[str, Any]):
     encoding: str | None
+    errors: str
 
     reader = "read_files"
 
     def read(self, span: Span, reject: Reject) -> Iterator[tuple[Any, Any]]:
-        with span.file.open() as stream:
-            content: Any = stream.read()
-            if self.encoding:
-                # `bytes.decode` would guess the byte order of UTF-16 that has no BOM.
-                decoder = codecs.getincrementaldecoder(self.encoding)()
-                with decoding(span.file, stream, self.encoding):
-                    content = decoder.decode(content, final=True).removeprefix("\ufeff")
-        yield span.file.name, content
+        file = span.file
+        with file.open() as stream:
+            data = stream.read()
+        if self.encoding is None:
+            yield file.name, data
+            return
+        try:
+            # `bytes.decode` would guess the byte order of UTF-16 that has no BOM.
+            text = codecs.getincrementaldecoder(self.encoding)(self.errors).decode(data, True)
+        except UnicodeError as error:
+            fault = undecodable(file, f"byte {getattr(error, 'start', 0)}", self.encoding)
+            reject(file.name, ParseError(str(fault), data.decode("utf-8", "surrogateescape")))
+        else:
+            yield file.name, text.removeprefix("\ufeff")
 
 
-def read_files(paths: Paths, binary: bool = False, *, encoding: str = "utf-8") -> Source[str, Any]:
+def read_files(
+    paths: Paths,
+    binary: bool = False,
+    *,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+    compression: str | None = "infer",
+    storage_options: StorageOptions = None,
+) -> Source[str, Any]:
     """Each file whole, as text or as bytes, keyed by its path.
 
     >>> dict(read_files(__file__, binary=True))[__file__][3:8]
     b'Lines'
     """
-    return WholeFileSource(anchor(paths), None if binary else codec_name(encoding))
+    check_errors(errors)
+    places, codec = anchor(paths, storage_options), None if binary else codec_name(encoding)
+    return WholeFileSource(places, codec, errors, compression=compression)

@@ -1,12 +1,14 @@
+import gzip
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from mrpipe.errors import ParseError, ReadError
 from mrpipe.io.files import lines
-from mrpipe.io.formats.jsonl import read_jsonl
+from mrpipe.io.formats import json_document
+from mrpipe.io.formats.jsonl import read_json, read_jsonl
 from tests.io.helpers import by_splits, saved, table_rows, values
 
 JSON = st.recursive(
@@ -18,6 +20,7 @@ JSON = st.recursive(
 
 @given(st.lists(JSON, max_size=5), st.sampled_from(["\n", "\r\n", " \n\n\t"]), st.integers(1, 20))
 def test_each_line_is_decoded_wherever_the_file_is_cut(items, ending, size):
+    assume(len(items) != 1 or not json.dumps(items[0]).startswith("[{"))  # That is for read_json.
     saved("a", ending.join(json.dumps(item, ensure_ascii=False) for item in items))
     assert values(read_jsonl("a", split_bytes=size)) == items
 
@@ -63,3 +66,101 @@ def test_a_batch_that_would_be_nearly_all_nulls_is_refused(shape):
     saved("a", (" " * 1023 + "\n") * 1024 + "".join(shape % n for n in range(7000)))
     with pytest.raises(ReadError, match="7,000 field names"):
         next(iter(read_jsonl("a").batches()))
+
+
+PIECES = st.sampled_from(
+    [*'[]{},: "\\\t\x0c\x00-+.eE019é\ufeff', '"a"', '"a":', "\\u00e9", "\\ud83d", "\\ude00", "null",
+     "true", "NaN", "-Infinity", "1e400", "-0", "-0.0", "5e-324", "2.5e-324", "0.1",
+     "9007199254740993", "1" * 20, "9" * 400]
+)  # fmt: skip
+NUMBERS = st.from_regex(
+    r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,3})?", fullmatch=True
+)
+
+
+@given(
+    st.lists(
+        st.lists(PIECES, max_size=6).map("".join) | NUMBERS | JSON.map(json.dumps), max_size=12
+    )
+)
+def test_each_line_is_read_or_rejected_exactly_as_json_does(texts):
+    expected, refused, rejected = [], [], []
+    for text in filter(str.strip, texts):
+        try:
+            expected.append(json.loads(text))
+        except ValueError:
+            refused.append(text)
+    source = read_jsonl(saved("a", "\n".join(["0", *texts])))
+    records = by_splits(source, lambda key, error: rejected.append(error.text))
+    assert repr([value for _, value in records]) == repr([0, *expected])
+    assert rejected == refused
+
+
+def test_values_that_only_json_can_read_are_read():
+    texts = [
+        "NaN",
+        "1",
+        '"\\ud800"',
+        "[1e400]",
+        str(2**64),
+        str(-(2**63) - 1),
+        '{"a":1,"b":2,"a":3}',
+    ]
+    assert repr(values(read_jsonl(saved("a", "\n".join(texts))))) == repr(
+        list(map(json.loads, texts))
+    )
+
+
+@given(
+    st.lists(JSON, max_size=5),
+    st.sampled_from([None, 0, 2]),
+    st.sampled_from(["", "\ufeff", "\n\n "]),
+    st.integers(1, 30),
+)
+def test_an_array_gives_its_items_at_their_offsets_however_it_is_laid_out(
+    items, indent, lead, block
+):
+    data = (lead + json.dumps(items, indent=indent, ensure_ascii=False) + "\r\n").encode()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_document, "BLOCK", block + 4)
+        source = read_json(saved("a.json", data), split_bytes=block)
+        assert values(source) == items
+        for (_, offset), item in source:
+            assert json.JSONDecoder().raw_decode(data[offset:].decode())[0] == item
+        [split] = source.splits()
+        assert [record for part in split.divide(4) for record in part.read(None)] == list(source)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"a": 0}\n{"a": 1}\n', [{"a": 0}, {"a": 1}]),
+        ("[1, 2]\n[3]\n", [[1, 2], [3]]),
+        ('[{"a": 0},\n {"a": 1}]', [{"a": 0}, {"a": 1}]),
+        ('{"a": [1]}', [{"a": [1]}]),
+        ('{\n "a": [1]\n}\n', [{"a": [1]}]),
+        ("", []),
+    ],
+)
+def test_read_json_takes_lines_an_array_or_one_object(text, expected):
+    assert values(read_json(saved("a", text), split_bytes=3)) == expected
+    packed = saved("a.gz", gzip.compress(text.encode("utf-16")))
+    assert values(read_json(packed, encoding="utf-16")) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "byte"),
+    [("[", 1), ("[1, 2", 5), ("[1, 2,]", 6), ("[1 2]", 2), ("[\n1\n]\n[2]", 5), ('{\n"a": }', 7),
+     ('["é", x' + ", 1" * 100_000 + "]", 7)],
+    ids=lambda value: str(value)[:9],
+)  # fmt: skip
+def test_a_broken_array_is_an_error_that_names_the_byte(text, byte):
+    with pytest.raises(ReadError, match=f"^a, byte {byte}: this is not one whole JSON value"):
+        list(read_json(saved("a", text)))
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_read_jsonl_refuses_one_array_of_objects_and_names_read_json(indent):
+    with pytest.raises(ReadError, match=r"Read it with read_json\."):
+        by_splits(read_jsonl(saved("a", json.dumps([{"a": 0}], indent=indent))), lambda *_: None)
+    assert values(read_jsonl(saved("a", '[{"a": 0}]\n[]\n'))) == [[{"a": 0}], []]

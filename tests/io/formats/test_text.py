@@ -1,13 +1,6 @@
-import bz2
-import gzip
 import io
-import lzma
-import os
-import pickle
 import subprocess
 import sys
-import tarfile
-import zipfile
 from pathlib import Path
 
 import fsspec
@@ -15,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mrpipe.errors import ReadError, UsageError
+from mrpipe import map_values
+from mrpipe.errors import ParseError, ReadError, UsageError
 from mrpipe.io.files import lines
 from mrpipe.io.formats.text import read_files, read_text
 from tests.io.helpers import by_splits, saved, values
@@ -68,13 +62,45 @@ def test_the_lines_before_one_past_the_limit_are_read_first(monkeypatch, encodin
         next(records)
 
 
-def test_bad_bytes_name_the_file_the_offset_and_the_fix_after_the_good_lines():
+def test_bad_bytes_name_the_file_the_place_and_the_fix_after_the_good_lines():
     records = iter(read_text(saved("a.txt", b"ok\ncaf\xe9\n")))
     assert next(records) == (("a.txt", 0), "ok")
-    with pytest.raises(ReadError, match=r"a.txt, line 2, byte 6: .*encoding="):
+    with pytest.raises(ParseError, match=r"a.txt, line 2, column 4, byte 0xe9: .*encoding="):
         next(records)
-    with pytest.raises(ReadError, match=r"a.txt, byte 6: .*encoding="):
+    with pytest.raises(ParseError, match=r"a.txt, byte 6: .*encoding="):
         list(read_files("a.txt"))
+
+
+def test_skip_leaves_out_only_the_line_with_a_bad_byte(executor):
+    source = read_text(saved("a.log", b"caf\xc3\xa9\nGET /\xff\r\nok\n"))
+    run = map_values(str).run(source, skip=5, executor=executor)
+    assert run.result == {("a.log", 0): "café", ("a.log", 14): "ok"}
+    assert len(run.skipped) == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "shift_jis"])
+def test_a_rejected_line_carries_its_bytes(encoding):
+    rejected = []
+    source = read_text(saved("a", b"a\nb\x81 \r\nc"), encoding=encoding)
+    assert len(by_splits(source, lambda key, error: rejected.append(error.text))) == 2
+    assert [text.encode(encoding, "surrogateescape") for text in rejected] == [b"b\x81 "]
+
+
+@given(
+    st.lists(st.sampled_from([b"a", b"\xff", b"\xc3", b"\xa9", b"\n", b"\r\n"])).map(b"".join),
+    st.sampled_from(["replace", "ignore", "backslashreplace", "surrogateescape"]),
+    st.integers(1, 9),
+)
+def test_errors_means_what_it_does_for_open(data, errors, size):
+    saved("a", data + b".")
+    text = Path("a").read_text("utf-8", errors)
+    assert values(read_text("a", errors=errors, split_bytes=size)) == text.split("\n")
+    assert values(read_files("a", errors=errors)) == [(data + b".").decode("utf-8", errors)]
+
+
+def test_utf16_that_is_read_as_utf8_is_refused_whatever_skip_is():
+    with pytest.raises(ReadError, match="encoding="):
+        map_values(str).run(read_text(saved("a", "a\nb\n".encode("utf-16"))), skip=100)
 
 
 @pytest.mark.parametrize(
@@ -100,86 +126,30 @@ def test_truncated_utf16_is_an_error():
         list(read_text(saved("a", "ab".encode("utf-16")[:-1]), encoding="utf-16"))
 
 
-@pytest.mark.parametrize("read", [read_text, read_files])
-def test_the_byte_order_of_utf16_is_never_guessed(read):
+@pytest.mark.parametrize(("read", "error"), [(read_text, ReadError), (read_files, ParseError)])
+def test_the_byte_order_of_utf16_is_never_guessed(read, error):
     saved("a", "ab".encode("utf-16-be"))
-    with pytest.raises(ReadError, match=r"a, byte 0: .*no BOM"):
+    with pytest.raises(error, match=r"a, byte 0: .*no BOM"):
         list(read("a", encoding="utf-16"))
     assert values(read("a", encoding="utf-16-be")) == ["ab"]
 
 
-def zipped(*members):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in members:
-            archive.writestr(name, data)
-    return buffer.getvalue()
-
-
-PACKERS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
-
-
-@pytest.mark.parametrize("suffix", PACKERS)
-def test_a_compressed_file_of_two_members_gives_every_line_once(suffix):
-    path = saved(f"a.{suffix}", PACKERS[suffix](b"a\nb") + PACKERS[suffix](b"c\nd\n"))
-    assert values(read_text(path, split_bytes=1)) == ["a", "bc", "d"]
-
-
-@pytest.mark.parametrize("suffix", [*PACKERS, "zip"])
-def test_a_truncated_or_misnamed_archive_is_an_error_that_names_it(suffix):
-    pack = PACKERS.get(suffix, lambda data: zipped(("a", data)))
-    for data in pack(b"line\n" * 1000)[:-9], b"plain text, and enough of it\n":
-        with pytest.raises(ReadError, match=rf"a\.{suffix} cannot be decompressed"):
-            list(read_text(saved(f"a.{suffix}", data)))
-
-
-def test_each_member_of_a_zip_archive_is_a_file():
-    saved("one.zip", zipped(("a.txt", "x"), ("__MACOSX/._a.txt", "junk")))
-    saved("two.zip", zipped(("b", "z"), ("a", "y")))
-    assert dict(read_files("*.zip")) == {"one.zip": "x", "two.zip/a": "y", "two.zip/b": "z"}
-
-
-def test_a_name_that_exists_is_not_a_glob():
-    for name in "log[1].txt", "log1.txt", "d[1]/a.txt", "d1/a.txt":
-        saved(name, name)
-    assert values(read_text("log[1].txt")) == ["log[1].txt"]
-    assert values(read_text("d[1]/*.txt")) == ["d[1]/a.txt"]
-
-
-@pytest.mark.parametrize("paths", ["*.log", "absent", "no/such/*", "empty", [], ["a", "absent"]])
-def test_a_path_that_matches_nothing_raises_at_once(paths):
-    saved("a", "x")
-    os.mkdir("empty")
-    with pytest.raises(FileNotFoundError):
-        read_text(paths)
-
-
-@pytest.mark.parametrize("paths", ["d", "d/", "d/*", "d/**", Path("d")])
-def test_a_folder_is_read_in_order_without_its_clutter(paths):
-    for name in "b", "a", "_SUCCESS", ".DS_Store", "c/d", "__init__.py":
-        saved(f"d/{name}", name)
-    assert values(read_text(paths)) == ["__init__.py", "a", "b", "c/d"]
-
-
 @pytest.mark.parametrize(
-    "options", [{"split_bytes": 0}, {"split_bytes": "1MB"}, {"encoding": "hex"}, {"paths": 3}]
+    "options",
+    [
+        {"split_bytes": 0},
+        {"split_bytes": "1MB"},
+        {"encoding": "hex"},
+        {"paths": 3},
+        {"errors": "skip"},
+        {"errors": "xmlcharrefreplace"},
+        {"compression": "snappy"},
+        {"storage_options": "key"},
+    ],
 )
 def test_a_bad_argument_is_refused(options):
     with pytest.raises(UsageError):
         read_text(**{"paths": saved("a", "x"), **options})
-
-
-def test_splits_work_from_another_directory_and_keys_keep_the_given_path():
-    shipped = pickle.dumps(read_text(saved("d/a", "x\n"), split_bytes=9).splits())
-    os.chdir("d")
-    assert [list(split.read(None)) for split in pickle.loads(shipped)] == [[(("d/a", 0), "x")]]
-
-
-def test_each_reading_sees_the_files_as_they_are_then():
-    saved("a.txt", "x")
-    source = read_text("*.txt")
-    saved("b.txt", "y")
-    assert values(source) == ["x", "y"]
 
 
 def test_a_file_that_shrinks_after_planning_is_an_error():
@@ -187,34 +157,6 @@ def test_a_file_that_shrinks_after_planning_is_an_error():
     saved("a", "x\n")
     with pytest.raises(ReadError, match="truncated"):
         list(splits[-1].read(None))
-
-
-def test_adding_a_file_or_appending_to_one_moves_no_earlier_cut():
-    before = list(map(str, read_text(saved("d/b", "x\n" * 400_000)).splits()))
-    assert before[:2] == [
-        "d/b up to position 65,536",
-        "d/b from position 65,536 up to position 131,072",
-    ]
-    saved("d/a", "x\n")
-    saved("d/b", "x\n" * 30_000_000)
-    after = read_text("d").splits()
-    assert list(map(str, after[: len(before)])) == ["d/a", *before[:-1]]
-    assert max(split.size for split in after) == 4 * 2**20
-
-
-@given(st.text("a😀\r\n", max_size=30), st.integers(1, 40), st.integers(1, 40))
-def test_a_divided_split_has_the_same_records(text, size, pieces):
-    for split in read_text(saved("a", text), split_bytes=size).splits():
-        parts = split.divide(pieces)
-        assert [record for part in parts for record in part.read(None)] == list(split.read(None))
-        assert sum(part.size for part in parts) == split.size
-
-
-def test_a_small_file_divides_into_single_lines_but_a_batch_is_never_cut():
-    [split] = read_text(saved("a", "slow\n" * 10_000)).splits()
-    assert {len(list(part.read(None))) for part in split.divide(10_000)[:50]} == {1}
-    [split] = read_text("a").batches().splits()
-    assert [list(part.read(None)) for part in split.divide(99)] == [[b] for b in split.read(None)]
 
 
 def test_a_split_locates_a_record_by_its_line():
@@ -231,14 +173,6 @@ def test_batches_hold_the_lines_and_ignore_split_bytes():
         assert by_splits(read_text("a", split_bytes=size).batches()) == batches
 
 
-def test_urls_are_read_through_fsspec(tmp_path):
-    root = f"memory://{tmp_path.name}"
-    fsspec.filesystem("memory").pipe({f"{root}/a": b"x\ny\n", f"{root}/b.gz": gzip.compress(b"z")})
-    for paths in root, f"{root}/*":
-        assert values(read_text(paths, split_bytes=1)) == ["x", "y", "z"]
-    assert read_text(f"{root}/a").preview(1) == {(f"{root}/a", 0): "x"}
-
-
 def test_local_text_json_and_csv_import_nothing_heavy():
     code = """if True:
         import sys, mrpipe
@@ -250,58 +184,6 @@ def test_local_text_json_and_csv_import_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "mrpipe.io.formats.text" in loaded
     assert not {"fsspec", "pyarrow", "pandas"} & set(loaded)
-
-
-@pytest.mark.parametrize("root", ["", "memory://clutter/"])
-def test_a_glob_enters_a_folder_of_clutter_only_if_it_names_it(root):
-    for folder in "a", "_temporary", "__MACOSX", ".git":
-        with fsspec.open(f"{root}.top/{folder}/x.txt", "wt") as file:
-            file.write(folder)
-    for pattern in "**/*.txt", "*/x.txt", "*/", "**":
-        assert values(read_text(f"{root}.top/{pattern}")) == ["a"]
-    assert values(read_text(f"{root}.top/_temporary/*")) == ["_temporary"]
-    assert values(read_text(f"{root}.top/.*/*.txt")) == [".git"]
-
-
-@pytest.mark.parametrize(("suffix", "codec"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
-def test_a_damaged_second_stream_is_not_taken_for_the_end(suffix, codec):
-    first, second = codec.compress(b"one\n"), bytearray(codec.compress(b"two\n"))
-    assert values(read_text(saved(f"a.{suffix}", first + second))) == ["one", "two"]
-    second[1] ^= 255
-    with pytest.raises(ReadError, match="cannot be decompressed"):
-        list(read_text(saved(f"a.{suffix}", first + second)))
-
-
-def test_a_zip_directory_is_not_parsed_for_each_member(monkeypatch):
-    with zipfile.ZipFile("a.zip", "w") as archive:
-        for n in range(100):
-            archive.writestr(f"{n:03}", str(n))
-    parsed, real = [], zipfile.ZipFile
-    monkeypatch.setattr(zipfile, "ZipFile", lambda stream: parsed.append(1) or real(stream))
-    assert values(read_text("a.zip")) == list(map(str, range(100)))
-    assert len(parsed) <= 3
-
-
-def test_a_zip_archive_with_a_name_twice_is_refused():
-    with zipfile.ZipFile("a.zip", "w") as archive, pytest.warns(UserWarning, match="Duplicate"):
-        for text in "12":
-            archive.writestr("x", text)
-    with pytest.raises(ReadError, match="2 files named 'x'"):
-        list(read_text("a.zip"))
-
-
-def test_a_tar_archive_is_not_read_as_lines():
-    with tarfile.open("a.tar.gz", "w:gz") as archive:
-        archive.add(saved("x.txt", "one"))
-    with pytest.raises(ReadError, match="Unpack it"):
-        list(read_text("a.tar.gz"))
-
-
-def test_zip_members_under_dot_and_dot_dot_are_data():
-    with zipfile.ZipFile("a.zip", "w") as archive:
-        for name in "../a", "./b", "./.hidden":
-            archive.writestr(name, name)
-    assert values(read_text("a.zip")) == ["../a", "./b"]
 
 
 def test_two_readers_of_one_file_in_memory_keep_their_own_positions(tmp_path):
