@@ -347,3 +347,20 @@ def test_a_partitioned_folder_is_read_from_an_object_store(s3):
         s3.fs.pipe(f"{bucket}/data/year={year}/a.parquet", Path("a").read_bytes())
     source = read_parquet(f"{bucket}/data", where=N == 1, storage_options=s3.options)
     assert values(source) == [{"n": 1, "x": None, "year": 2023}, {"n": 1, "x": 1, "year": 2024}]
+
+
+def test_sparks_own_files_are_passed_over_and_a_delta_table_is_refused():
+    write("data/k=1/part-0.parquet", {"n": [1]})
+    for name in "_SUCCESS", "_spark_metadata/0", "k=1/.part-0.parquet.crc":
+        saved(f"data/{name}", "v1")
+    assert values(read_parquet("data")) == [{"n": 1, "k": 1}]
+    saved("data/_delta_log/0.json", "{}")
+    with pytest.raises(ReadError, match="Delta Lake"):
+        values(read_parquet("data"))
+
+
+@pytest.mark.parametrize("width", [1, 300])
+def test_a_row_may_have_many_columns_with_any_names(width):
+    row = {f"{n}'\"}}: rows": n for n in range(width)}
+    write("a", {name: [n] for name, n in row.items()})
+    assert repr(values(read_parquet("a"))) == repr([row])

@@ -7,13 +7,10 @@ compares times of one zone by the wall clock and so merges the hour that autumn 
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from functools import lru_cache
-from itertools import repeat
-from operator import setitem
 from typing import Any
 
 from mrpipe.extras import require
@@ -22,19 +19,29 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _zone_at = lru_cache(maxsize=256)(timezone)
 
 
-def rows(table: Any) -> list[dict[str, Any]]:
+def rows(table: Any) -> Iterator[dict[str, Any]]:
     """The rows as dicts. A value that Python cannot hold is a `ValueError` or `OverflowError`.
 
     >>> import pyarrow
-    >>> rows(pyarrow.table({"n": [1, None], "word": ["a", "b"]}))
+    >>> list(rows(pyarrow.table({"n": [1, None], "word": ["a", "b"]})))
     [{'n': 1, 'word': 'a'}, {'n': None, 'word': 'b'}]
     """
-    names = table.column_names
-    # Copying one dict and filling it in is nearly twice as quick as `dict(zip(names, row))`.
-    result = list(map(dict.copy, repeat(dict.fromkeys(names), len(table))))
-    for name, column in zip(names, table.columns, strict=True):
-        deque(map(setitem, result, repeat(name), _converter(column.type)(column)), maxlen=0)
-    return result
+    if not (columns := [_converter(column.type)(column) for column in table.columns]):
+        return ({} for _ in range(len(table)))
+    return _dict_maker(len(columns))(zip(*columns, strict=True), *table.column_names)
+
+
+@lru_cache(maxsize=16)
+def _dict_maker(width: int) -> Any:
+    """For a width of 1, `lambda rows, n0: ({n0: v0} for v0, in rows)`.
+
+    A dict that is written out is built twice as quickly as `dict(zip(names, row))`. The names are
+    arguments, so nothing that a file holds becomes code.
+    """
+    names, values, items = (
+        "".join(map(form.format, range(width))) for form in ("n{0},", "v{0},", "n{0}: v{0},")
+    )
+    return eval(f"lambda rows, {names}: ({{{items}}} for {values} in rows)")
 
 
 @lru_cache(maxsize=256)
