@@ -13,7 +13,7 @@ import operator
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
-from itertools import repeat
+from itertools import chain, repeat
 from types import NoneType
 from typing import Any
 
@@ -77,9 +77,11 @@ def sum_of_each(groups: list[list[Any]]) -> list[Any]:
         return results_without(None, None, sum_of_each, groups)
     if kinds <= {int, bool}:
         return list(map(sum, groups))
-    if kinds == _FLOATS:
+    if _fit_floats(groups, kinds):
         try:
-            sums = list(map(math.fsum, groups))
+            sums: list[float] = list(map(math.fsum, groups))
+            if int in kinds:  # A group of ints alone has an int as its sum.
+                sums = [a if type(a) is int else b for a, b in zip(map(sum, groups), sums)]
             return [each if each == each else math.nan for each in sums]
         except (OverflowError, ValueError):
             pass
@@ -93,11 +95,18 @@ def mean_of_each(groups: list[list[Any]]) -> list[Any]:
     try:
         if kinds <= {int, bool}:
             return list(map(operator.truediv, map(sum, groups), map(len, groups)))
-        if kinds == _FLOATS:
+        if _fit_floats(groups, kinds):
             return list(map(_mean_of_floats, groups))
     except (OverflowError, ValueError):
         pass
     return [mean(total_and_count(group)) for group in groups]
+
+
+def _fit_floats(groups: list[list[Any]], kinds: set[type]) -> bool:
+    """Whether each value is a float, or an int that a float can hold exactly."""
+    if kinds != {int, float}:
+        return kinds == _FLOATS
+    return not any(map(operator.gt, map(abs, chain.from_iterable(groups)), repeat(2**53)))
 
 
 def _mean_of_floats(values: list[float]) -> Any:

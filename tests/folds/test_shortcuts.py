@@ -20,6 +20,7 @@ kinds_of_value = [
     st.floats(-100, 100),
     st.floats(-100, 100) | st.none(),
     st.integers(),
+    st.integers(-(2**53) - 9, 2**53 + 9) | st.floats(-100, 100),
 ]
 groups_of_one_kind = st.one_of(
     [st.lists(st.lists(kind, min_size=1, max_size=8), max_size=4) for kind in kinds_of_value]
