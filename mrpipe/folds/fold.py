@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
 from mrpipe.code.bound import Bound
 from mrpipe.errors import UsageError
@@ -15,7 +15,15 @@ from mrpipe.text import name_of, show
 
 V = TypeVar("V")
 R = TypeVar("R")
-T = TypeVar("T")
+if TYPE_CHECKING:  # With defaults, a type that nothing decides is Any, and not an error.
+    import typing_extensions
+
+    # Only with this bound does pyright let a lambda do anything with its argument.
+    T = typing_extensions.TypeVar("T", bound=Any, default=Any)
+    V_contra = typing_extensions.TypeVar("V_contra", contravariant=True, default=Any)
+    R_co = typing_extensions.TypeVar("R_co", covariant=True, default=Any)
+else:
+    T, V_contra, R_co = map(TypeVar, ["T", "V_contra", "R_co"])
 
 Select = Callable[[list[Any]], list[Any]]
 Results = Callable[[list[list[Any]]], list[Any]]
@@ -26,7 +34,7 @@ def identity(state: T) -> T:
 
 
 @dataclass(frozen=True, repr=False)
-class Fold(Generic[V, R]):
+class Fold(Generic[V_contra, R_co]):
     """A reducer in three parts, so that most of its work is done before the shuffle.
 
     `summarize(values)` makes a state and `merge(states)` joins states. Each takes a non-empty list
@@ -37,9 +45,9 @@ class Fold(Generic[V, R]):
     3
     """
 
-    summarize: Callable[[list[V]], Any]
+    summarize: Callable[[list[V_contra]], Any]
     merge: Callable[[list[Any]], Any]
-    finish: Callable[[Any], R] = identity
+    finish: Callable[[Any], R_co] = identity
     name: str | None = field(default=None, compare=False, kw_only=True)
     # Only the stock folds have one, and the folds that are made from them alone.
     shortcut: Shortcut | None = field(default=None, compare=False, kw_only=True)
@@ -58,18 +66,18 @@ class Fold(Generic[V, R]):
                     "folds.reduce(lambda a, b: a + b)."
                 )
 
-    def __call__(self, key: object, values: list[V]) -> R:
-        return self.finish(self.summarize(values))
+    def __call__(self, key: object, values: Sequence[V_contra]) -> R_co:
+        return self.finish(self.summarize(cast("list[V_contra]", values)))
 
-    def complete(self, states: list[Any]) -> R:
+    def complete(self, states: list[Any]) -> R_co:
         """The result, from the states of consecutive pieces."""
         return self.finish(self.merge(states) if len(states) > 1 else states[0])
 
     @overload
-    def of(self, f: Callable[[Any], V]) -> Fold[Any, R]: ...
+    def of(self, f: Callable[[T], V_contra]) -> Fold[T, R_co]: ...
     @overload
-    def of(self, f: str | int | list[Any]) -> Fold[Any, R]: ...
-    def of(self, f: Getter) -> Fold[Any, R]:
+    def of(self, f: str | int | list[Any]) -> Fold[Any, R_co]: ...
+    def of(self, f: Getter) -> Fold[Any, R_co]:
         """Fold a part of each value. `f` is a function, a field's name, an index or a list of them.
 
         >>> Fold(max, max).of(len)("any key", ["a", "abc"])
@@ -87,10 +95,10 @@ class Fold(Generic[V, R]):
         )
 
     @overload
-    def where(self, keep: Getter) -> Fold[V, R | None]: ...
+    def where(self, keep: Getter) -> Fold[V_contra, R_co | None]: ...
     @overload
-    def where(self, keep: Getter, default: T) -> Fold[V, R | T]: ...
-    def where(self, keep: Getter, default: Any = None) -> Fold[V, Any]:
+    def where(self, keep: Getter, default: T) -> Fold[V_contra, R_co | T]: ...
+    def where(self, keep: Getter, default: Any = None) -> Fold[V_contra, Any]:
         """Fold only the values for which `keep` is true, and give `default` if there are none.
 
         >>> Fold(len, sum).where(str.isupper, default=0)("any key", ["a", "B", "C"])
@@ -106,7 +114,7 @@ class Fold(Generic[V, R]):
             shortcut=self.shortcut and self.shortcut.where(test, default),
         )
 
-    def then(self, f: Callable[[R], T]) -> Fold[V, T]:
+    def then(self, f: Callable[[R_co], T]) -> Fold[V_contra, T]:
         """Pass the result through `f`.
 
         >>> Fold(len, sum).then(str)("any key", ["a", "b"])

@@ -8,9 +8,10 @@ only `finish` raises.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable, Set
+from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
-from itertools import chain, compress
+from itertools import accumulate, chain, compress, pairwise
 from operator import ne
 from types import NoneType
 from typing import Any
@@ -39,6 +40,10 @@ class Ranking:
     single: bool = False  # True for min and max: they give one value, and NaN wins in both.
 
     def summarize(self, values: list[Any]) -> list[Any]:
+        if self.key is None and (types := set(map(type, values))) <= _PLAIN - {NoneType}:
+            with suppress(TypeError):
+                if _is_ordered([values], types):
+                    return self._pick(self.n, values)
         values = ranks = [value for value in values if value is not None]
         if self.key is not None:
             ranks = get_each(self.key, values)
@@ -64,11 +69,15 @@ class Ranking:
         types = types_in(groups)
         if NoneType in types:
             return results_without(None, self.finish([]), self.results, groups)
-        try:
+        with suppress(TypeError, ValueError):
             if self.key is None and _is_ordered(groups, types):
                 return self._sorted_results(groups)
-        except (TypeError, ValueError):
-            pass
+            if self.key is not None:
+                values = concatenate(groups)
+                ranks = get_each(self.key, values)
+                types = types_in([ranks])
+                if NoneType not in types and _is_ordered([ranks], types):
+                    return self._results_by_rank(values, ranks, map(len, groups))
         return [self.finish(self.summarize(group)) for group in groups]
 
     def _sorted_results(self, groups: list[list[Any]]) -> list[Any]:
@@ -76,6 +85,23 @@ class Ranking:
             return list(map(max if self.greatest else min, groups))
         n, greatest = self.n, self.greatest
         return [sorted(group, reverse=greatest)[:n] for group in groups]
+
+    def _results_by_rank(
+        self, values: list[Any], ranks: list[Any], lengths: Iterable[int]
+    ) -> list[Any]:
+        n, greatest, rank_at = self.n, self.greatest, ranks.__getitem__
+        return [
+            [values[at] for at in sorted(range(start, stop), key=rank_at, reverse=greatest)[:n]]
+            for start, stop in pairwise(accumulate(lengths, initial=0))
+        ]
+
+    def _pick(self, n: int, items: list[Any], key: Any = None, plain: bool = True) -> list[Any]:
+        if n == 1 and items:
+            return [(max if self.greatest else min)(items, key=key)]
+        # A heap keeps ties in order only if they are also equal, so other types are sorted.
+        if plain and len(items) > _SHORT:
+            return (heapq.nlargest if self.greatest else heapq.nsmallest)(n, items, key=key)
+        return sorted(items, key=key, reverse=self.greatest)[:n]
 
     def _best_places(self, ranks: list[Any]) -> list[int]:
         places = list(range(len(ranks)))
@@ -97,11 +123,7 @@ class Ranking:
         self, n: int, ranks: list[Any], places: list[int], plain: bool = False
     ) -> list[int]:
         try:
-            # A heap keeps ties in order only if they are also equal, so other types are sorted.
-            if n == 1 or (plain and len(places) > _SHORT):
-                pick = heapq.nlargest if self.greatest else heapq.nsmallest
-                return pick(n, places, key=ranks.__getitem__)
-            return sorted(places, key=ranks.__getitem__, reverse=self.greatest)[:n]
+            return self._pick(n, places, ranks.__getitem__, plain)
         except (TypeError, ValueError):
             return self._by_comparing(n, ranks, places)
 
@@ -175,4 +197,5 @@ def _compared_parts(value: Any) -> list[Any]:
 
 
 def _has_no_rank(part: Any) -> bool:
+    """Whether it is a NaN or `pandas.NA`."""
     return is_nan(part) or type(part).__name__ == "NAType"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
 
 from mrpipe.code.bound import Bound
 from mrpipe.errors import UsageError
@@ -19,6 +19,9 @@ from mrpipe.folds.joining import join_all
 from mrpipe.folds.order import Ranking
 from mrpipe.folds.values import concatenate
 from mrpipe.text import name_of, show
+
+if TYPE_CHECKING:
+    from mrpipe.folds.hints import GivesCounts, GivesList, GivesQuotient, GivesValue
 
 V = TypeVar("V")
 
@@ -68,34 +71,34 @@ def _share(name: str, q: float) -> float:
     return float(q)
 
 
-def top(n: int, key: Getter | None = None) -> Fold[Any, list[Any]]:
+def top(n: int, key: Getter | None = None) -> GivesList:
     """The `n` largest values, largest first. Ties keep input order, and NaN ranks highest.
 
     >>> top(2, key=len)("any key", ["a", "abc", "xy", "ab"])
     ['abc', 'xy']
     """
-    fold: Fold[Any, list[Any]] = _first_in_order("top", n, key, greatest=True)
+    fold: GivesList = _first_in_order("top", n, key, greatest=True)
     return fold
 
 
-def bottom(n: int, key: Getter | None = None) -> Fold[Any, list[Any]]:
+def bottom(n: int, key: Getter | None = None) -> GivesList:
     """The `n` smallest values, smallest first. Ties keep input order, and NaN ranks highest.
 
     >>> bottom(2)("any key", [3, None, 1, 2])
     [1, 2]
     """
-    fold: Fold[Any, list[Any]] = _first_in_order("bottom", n, key, greatest=False)
+    fold: GivesList = _first_in_order("bottom", n, key, greatest=False)
     return fold
 
 
-def quantile(q: float) -> Fold[Any, Any]:
+def quantile(q: float) -> GivesQuotient:
     """The exact quantile, with linear interpolation as in `numpy.quantile`. It keeps all values.
 
     >>> quantile(0.75)("any key", [1, 2, 3, 4])
     3.25
     """
     q = _share("quantile", q)
-    fold: Fold[Any, Any] = _stock(
+    fold: GivesQuotient = _stock(
         f"quantile({q})",
         quantiles.numbers,
         concatenate,
@@ -106,14 +109,14 @@ def quantile(q: float) -> Fold[Any, Any]:
     return fold
 
 
-def approx_quantile(q: float) -> Fold[Any, Any]:
+def approx_quantile(q: float) -> Fold[SupportsFloat | None, float]:
     """The quantile to within 1% of its value, in a state of bounded size.
 
     >>> approx_quantile(0.5)("any key", list(range(100_001)))
     49920.0
     """
     q = _share("approx_quantile", q)
-    fold: Fold[Any, Any] = _stock(
+    fold: Fold[Any, float] = _stock(
         f"approx_quantile({q})",
         quantiles.count_buckets,
         counting.add_frequencies,
@@ -156,7 +159,7 @@ _first, _last = itemgetter(0), itemgetter(-1)
 _tally = (counting.frequencies, counting.add_frequencies)
 
 count: Fold[Any, int] = _stock("count", len, builtins.sum, results=Bound(_each, len), select=blanks)
-sum: Fold[Any, Any] = _stock(
+sum: GivesValue = _stock(
     "sum",
     exact.total,
     exact.merge_totals,
@@ -164,7 +167,7 @@ sum: Fold[Any, Any] = _stock(
     results=exact.sum_of_each,
     is_exact=exact.is_exact,
 )
-mean: Fold[Any, Any] = _stock(
+mean: GivesQuotient = _stock(
     "mean",
     exact.total_and_count,
     exact.merge_means,
@@ -172,7 +175,7 @@ mean: Fold[Any, Any] = _stock(
     results=exact.mean_of_each,
     is_exact=exact.is_exact,
 )
-variance: Fold[Any, Any] = _stock(
+variance: GivesQuotient = _stock(
     "variance",
     spread.summarize,
     spread.merge,
@@ -180,20 +183,14 @@ variance: Fold[Any, Any] = _stock(
     results=spread.variance_of_each,
     is_exact=spread.is_exact,
 )
-median: Fold[Any, Any] = replace(quantile(0.5), name="folds.median")
-min: Fold[Any, Any] = _ranked("min", Ranking(1, greatest=False, single=True))
-max: Fold[Any, Any] = _ranked("max", Ranking(1, greatest=True, single=True))
-first: Fold[Any, Any] = _stock("first", _first, _first, results=Bound(_each, _first))
-last: Fold[Any, Any] = _stock("last", _last, _last, results=Bound(_each, _last))
-collect: Fold[Any, list[Any]] = _stock(
-    "collect", list, concatenate, results=Bound(_each, list), shrinks=False
-)
-distinct: Fold[Any, list[Any]] = _stock(
-    "distinct", *_tally, list, results=counting.distinct_of_each
-)
-frequencies: Fold[Any, dict[Any, int]] = _stock(
-    "frequencies", *_tally, results=counting.frequencies_of_each
-)
+median: GivesQuotient = replace(quantile(0.5), name="folds.median")
+min: GivesValue = _ranked("min", Ranking(1, greatest=False, single=True))
+max: GivesValue = _ranked("max", Ranking(1, greatest=True, single=True))
+first: GivesValue = _stock("first", _first, _first, results=Bound(_each, _first))
+last: GivesValue = _stock("last", _last, _last, results=Bound(_each, _last))
+collect: GivesList = _stock("collect", list, concatenate, results=Bound(_each, list), shrinks=False)
+distinct: GivesList = _stock("distinct", *_tally, list, results=counting.distinct_of_each)
+frequencies: GivesCounts = _stock("frequencies", *_tally, results=counting.frequencies_of_each)
 count_distinct: Fold[Any, int] = _stock(
     "count_distinct", *_tally, len, results=counting.count_distinct_of_each
 )

@@ -1,0 +1,1 @@
+collect_ignore = ["cases"]  # The checkers read these files, and nothing runs them.
