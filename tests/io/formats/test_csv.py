@@ -1,16 +1,22 @@
 import csv
 import gzip
 import io
+import re
+import subprocess
+import sys
 from datetime import date, datetime
+from decimal import Decimal
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mrpipe import Sequential, folds, mapreducer, read_csv
 from mrpipe.errors import ParseError, ReadError, UsageError
 from mrpipe.io.files import lines
-from mrpipe.io.formats.csv.headers import find_layout
-from mrpipe.io.formats.csv.reader import read_csv
+from mrpipe.io.formats.csv.head import read_head
+from mrpipe.io.formats.csv.headers import Request, find_layout, search_layout
+from mrpipe.io.formats.csv.quoting import Dialect, Malformed
 from tests.io.helpers import by_splits, saved, table_rows, values
 
 COLUMNS = {"name": str, "cost": float, "day": date}
@@ -29,6 +35,7 @@ SAVED_AS = {
     "spare column": 'name,cost,day,\ntea,1234.5,2021-03-14,\n"a,b",,2021-11-25,\n',
     "spaces": 'cost, name, day\n1234.5, tea, 2021-03-14\n, "a,b", 2021-11-25\n',
     "some spaces": 'cost, name, day\n1234.5, tea, 2021-03-14\n,"a,b", 2021-11-25\n',
+    "german": "name;cost;day\ntea;1.234,50;14.03.2021\na,b;;25.11.2021\n",
     "excel hint": "sep=~\nname~cost~day\ntea~1234.5~2021-03-14\na,b~~2021-11-25\n",
 }
 
@@ -93,23 +100,84 @@ def outcome(read):
     return seen
 
 
+PIECES = ['"', '""', ",", ", ", "\n", "\r\n", "\r", "é", '"\n', ',"', '","', "\\", "#", "x", "\x1f"]
+MESSY = st.lists(st.sampled_from(PIECES)).map("".join)
+CELL = st.lists(st.sampled_from(PIECES), max_size=3).map("".join)
+QUOTED = CELL.map(lambda cell: '"' + cell.replace('"', '""') + '"')
+TIDY = st.lists(
+    st.tuples(QUOTED | st.just("x") | CELL, st.just(","), QUOTED | st.just(""), st.just("\n"))
+).map(lambda rows: "".join(map("".join, rows)))
+
+
+@settings(max_examples=200)
 @given(
-    st.lists(st.sampled_from(['"', '""', ",", ", ", "\n", "\r\n", "\r", "é", '"\n', ',"'])),
+    MESSY | TIDY,
     st.sampled_from(["a,b\n", "a, b\n" + "1, 2\n" * 20]),
+    st.sampled_from([{}, {}, {"escape": "\\"}, {"comment": "#"}, {"quote": None}]),
+    st.sampled_from(",,\t§"),
     st.integers(1, 12),
     st.integers(1, 12),
 )
-def test_any_quoting_reads_the_same_wherever_it_is_cut(pieces, head, size, block):
-    saved("a", head + "".join(pieces))
+def test_any_quoting_reads_the_same_wherever_it_is_cut(body, head, options, mark, size, block):
+    saved("a", (head + body).replace(",", mark))
 
-    def read(size):
-        splits = read_csv("a", ["a", "b"], split_bytes=size).splits()
+    def read(size, pieces):
+        source = read_csv("a", ["a", "b"], delimiter=mark, split_bytes=size, **options)
+        splits = [part for split in source.splits() for part in split.divide(pieces)]
         return outcome(lambda reject: (r for split in splits for r in split.read(reject)))
 
-    whole = read(10**6)
+    whole = read(10**6, 1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lines, "BLOCK", block)
-        assert read(size) == whole
+        assert read(size, 2) == whole
+
+
+@settings(max_examples=200)
+@given(MESSY | TIDY)
+def test_any_quoting_reads_as_the_csv_module_reads_it(body):
+    expected = []
+    try:
+        for row in csv.reader(io.StringIO(body, newline=""), strict=True):
+            if "".join(row).strip():
+                expected.append(dict(zip("ab", row)) if len(row) == 2 else "a bad row")
+    except csv.Error:
+        expected.append("a bad file")
+    [split] = read_csv(saved("a", "a,b\n" + body)).splits()
+    assert expected == [
+        "a bad file" if isinstance(seen, str) else "a bad row" if "line" in seen[1] else seen[1]
+        for seen in outcome(split.read)
+    ]
+
+
+@given(
+    st.lists(st.lists(CELL.filter(str.strip), min_size=2, max_size=2)),
+    st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_MINIMAL, csv.QUOTE_NONE]),
+)
+def test_what_the_csv_module_escapes_is_read_back(rows, quoting):
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=quoting, escapechar="\\", doublequote=False)
+    writer.writerows([["a", "b"], *rows])
+    source = read_csv(saved("a", text.getvalue()), escape="\\", split_bytes=7)
+    assert values(source) == [{"a": a, "b": b} for a, b in rows]
+
+
+@settings(max_examples=200)
+@given(
+    st.text('ab,;" \n', max_size=6),
+    st.text('ab,;" \n', max_size=12),
+    st.sampled_from([None, ("a",), ("a", "b")]),
+)
+def test_a_header_is_judged_by_its_line_alone_only_where_the_rows_would_agree(top, rest, wanted):
+    request = Request(Dialect(""), wanted, None, "strict", exact=False)
+    head, _ = read_head(iter([(0, f"a{top}b\n{rest}".encode())]), request.dialect)
+
+    def found(find):
+        try:
+            return find(head, request)
+        except Malformed as error:
+            return error.args
+
+    assert found(find_layout) == found(search_layout)
 
 
 @given(
@@ -122,7 +190,7 @@ def test_what_the_csv_module_writes_is_read_back(rows, delimiter, quoting, size)
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows([["a", "b"], *rows])
     expected = [{"a": a, "b": b} for a, b in rows if (a + b).strip()]
-    assert values(read_csv(saved("a", text.getvalue()), split_bytes=size)) == expected
+    assert values(read_csv(saved("a", text.getvalue()), quote='"', split_bytes=size)) == expected
 
 
 @pytest.mark.parametrize(
@@ -214,6 +282,15 @@ def test_a_batch_that_would_change_a_value_is_an_error(cells, kind):
         {"delimiter": "\\t"},
         {"missing": -999},
         {"missing": None},
+        {"delimiter": '"'},
+        {"delimiter": "\u2192", "encoding": "cp1252"},
+        {"quote": ""},
+        {"quote": False},
+        {"escape": "\\\\"},
+        {"comment": ""},
+        {"comment": True},
+        {"decimal": "comma"},
+        {"dates": "ymd"},
     ],
 )
 def test_a_bad_argument_is_refused(options):
@@ -221,8 +298,205 @@ def test_a_bad_argument_is_refused(options):
         read_csv(saved("a", "x\n"), **options)
 
 
+@pytest.fixture(params=["Sequential", "Processes"])
+def executor(request):
+    return Sequential() if request.param == "Sequential" else request.getfixturevalue("processes")
+
+
+def column(text, kind, **options):
+    return [row["x"] for row in values(read_csv(saved("a", text), {"x": kind}, **options))]
+
+
+def test_a_semicolon_file_with_decimal_commas_and_dotted_dates_equals_its_clean_twin(executor):
+    rows = [(date(2025, n % 12 + 1, n % 11 + 1), n * 100, n * 50 - 62.25) for n in range(1500)]
+    clean = "".join(f"{day},{units},{amount}\n" for day, units, amount in rows)
+    german = "".join(
+        f"{day:%d.%m.%Y};" + f"{units:,};{amount:,}\n".translate(str.maketrans(".,", ",."))
+        for day, units, amount in rows
+    )
+    columns = {"day": date, "units": int, "amount": Decimal}
+    job = mapreducer(lambda _, row: [(row["day"], row["units"] + row["amount"])], folds.sum)
+    twins = saved("a", "day,units,amount\n" + clean), saved("b", "Day;Units;Amount\n" + german)
+    first, second = (read_csv(path, columns, split_bytes=5000) for path in twins)
+    assert values(first) == values(second) == [dict(zip(columns, row)) for row in rows]
+    assert job(first, executor=executor) == job(second, executor=executor)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "options", "expected"),
+    [
+        ("x;y\n-62,3;a\n-1.200;b\n", float, {}, [-62.3, -1200]),
+        ("x;y\n-1.200;a\n-62,3;b\n", float, {}, [-1200, -62.3]),
+        ("x\ty\n-1.200\ta\n2.647,74\tb\n", float, {}, [-1200, 2647.74]),
+        ("x;y\n1.200;2,5\n", float, {}, [1200]),
+        ("x;y\n1.200;2.5\n", float, {}, [1.2]),
+        ("x;y\n1.200;2,5\n0.5;3\n", float, {}, [1.2, 0.5]),
+        ("x,y\n1.200,a\n", float, {}, [1.2]),
+        ('x,y\n"1,200",a\n2.5,b\n', float, {}, [1200, 2.5]),
+        ('x,y\n"1,200",2.5\n', int, {}, [1200]),
+        ("x;y\n.;a\n1,5;b\n", float, {"missing": "."}, [None, 1.5]),
+        ("x;y\n-9.9;a\n1,5;b\n", float, {"missing": "-9.9"}, [None, 1.5]),
+        ("x;y\n1.200;a\n", float, {"decimal": ","}, [1200]),
+        ("x;y\n1.200;a\n", float, {"decimal": "."}, [1.2]),
+        ("x\n09.12.2025\n", date, {}, [date(2025, 12, 9)]),
+        ("x\n09.12.2025\n", date, {"dates": "mdy"}, [date(2025, 9, 12)]),
+        ("x\n03/04/2021\n13/04/2021\n", date, {}, [date(2021, 4, 3), date(2021, 4, 13)]),
+        ("x\n03/04/2021\n04/13/2021\n", date, {}, [date(2021, 3, 4), date(2021, 4, 13)]),
+        ("x\n03/04/2021 10:30\n", datetime, {"dates": "dmy"}, [datetime(2021, 4, 3, 10, 30)]),
+    ],
+)
+def test_the_first_rows_or_the_user_settle_marks_and_date_order(text, kind, options, expected):
+    assert column(text, kind, split_bytes=4, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "message"),
+    [
+        ("x;y\n1.200;a\n", float, "line 2.*two readings, 1.200 and 1200.*decimal="),
+        ("x\ty\n1.200\t2,5\n", float, "line 2.*two readings"),
+        ("x;y\n2,5;a\n1.25;b\n", float, "line 3.*decimal point, but .* decimal comma"),
+        ("x;y\n" + "2.5;a\n" * 1500 + "1,5;b\n", float, "line 1502.*decimal comma, but"),
+        ("x\ty\n" + "1.200\ta\n" * 1500 + "1,5\tb\n", float, "line 1502.*decimal=','"),
+        ("x;y\n" + "7;a\n" * 1500 + "1,5;b\n1.200;c\n", float, "line 1503.*two readings"),
+        ("x\n03/04/2021\n", date, "line 2.*two readings.*dates="),
+        ("x\n13/04/2021\n04/13/2021\n", date, "line 3.*month first, but .* day first"),
+        ("x\n12.25.2021\n", date, "line 2.*dates='mdy'"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_cell_that_is_in_doubt_or_contradicts_the_first_rows_is_an_error(text, kind, message):
+    for size in 1000, None:
+        with pytest.raises(ParseError, match=message):
+            column(text, kind, split_bytes=size)
+
+
+def test_each_file_settles_its_own_marks():
+    paths = [saved("a", "x;y\n1.200;a\n2,5;b\n"), saved("b", "x;y\n1.200;a\n2.5;b\n")]
+    assert [row["x"] for row in values(read_csv(paths, {"x": float}))] == [1200, 2.5, 1.2, 2.5]
+
+
+@pytest.mark.parametrize(
+    "cells", [['"Heroes', "plain", 'the 12"', "last"], ['"Go," she said', "b"], ['"open', "b"]]
+)
+def test_bare_quotes_between_tabs_are_read_with_no_quote_and_are_otherwise_an_error(cells):
+    text = "id\tx\tn\n" + "".join(f"1\t{cell}\t5\n" for cell in cells)
+    assert column(text, str, quote=None, split_bytes=5) == cells
+    with pytest.raises(ReadError, match=r"line 2: .*quote=None"):
+        column(text, str)
+
+
+def test_a_quote_that_the_user_names_is_trusted():
+    assert column('x\ty\n"a\tb\nc"\td\n', str, quote='"') == ["a\tb\nc"]
+    assert column("x,y\n'a,\n''b''',5\"\n", str, quote="'", split_bytes=3) == ["a,\n'b'"]
+
+
+def test_backslash_escapes_are_read_with_escape_and_are_otherwise_an_error():
+    text = 'x,y\n"a 5\\" nail",1\n"say \\"hi\\",\ngo\\\\",2\nC:\\temp,3\n'
+    expected = ['a 5" nail', 'say "hi",\ngo\\', "C:\\temp"]
+    assert column(text, str, escape="\\", split_bytes=5) == expected
+    with pytest.raises(ReadError, match=r"line 2: .*escape="):
+        column(text, str)
+
+
+def test_comments_are_whole_lines_outside_quotes():
+    text = '# A graph,\t"of links\n' * 1500 + '1\t2\n#\t"\n"3\n# 4"\t5\n#6\t7\n8 # 9\t0\n# end'
+    options = {"header": ["x", "to"], "comment": "#", "split_bytes": 999}
+    assert column(text, str, **options) == ["1", "3\n# 4", "8 # 9"]
+    assert column("// a note\nx,y\n1,2\n", int, comment="//") == [1]
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("name, city\nAnn, Oslo\n", {}),
+        ('name, "city"\nAnn, "Oslo"\n', {}),
+        ("name ,city \nAnn,Oslo\n", {}),
+        ("Ann, Oslo\n", {"header": ["name", "city"]}),
+    ],
+)
+def test_spaces_around_names_and_after_every_delimiter_are_dropped(text, options):
+    assert values(read_csv(saved("a", text), **options)) == [{"name": "Ann", "city": "Oslo"}]
+
+
+def test_a_row_of_totals_is_an_error_whose_advice_works():
+    text = 'item,x\ntea,0.1\ncake,0.2\n"Total",0.3\n'
+    with pytest.raises(ParseError, match=r"line 4, .*totals.*comment='\"Total'"):
+        column(text, float)
+    assert column(text, float, comment='"Total') == [0.1, 0.2]
+    assert column(text, str) == ["0.1", "0.2", "0.3"]
+    assert column("firm,x\nShell,1\nBP,2\nTotal,4\n", int) == [1, 2, 4]
+
+
+def test_rejected_rows_carry_their_text_and_the_source_gives_their_header():
+    bad = [b'"a\r\nb";five', b"short", b"caf\xe9;2"]
+    saved("a", b'\xef\xbb\xbfTitle\r\n"Name";x\r\n' + b"\r\nok;1\r\n".join(bad))
+    source, errors = read_csv("a", {"name": str, "x": int}, split_bytes=9), []
+    assert len(by_splits(source, lambda _, error: errors.append(error))) == 2
+    assert [error.text.encode(errors="surrogateescape") for error in errors] == bad
+    assert "encoding=" in str(errors[2])
+    assert source.header_lines(["a"]) == {"a": '"Name";x'}
+    assert read_csv("a", header=["name", "x"]).header_lines(["a"]) == {}
+
+
+def test_errors_says_what_becomes_of_a_bad_byte():
+    assert column(b'x,\xff\n"caf\xe9\n",1\n', str, errors="replace") == ["caf\ufffd\n"]
+    half_a_pair = "x\na\ud800b\n".encode("utf-16", "surrogatepass")
+    assert column(half_a_pair, str, encoding="utf-16", errors="replace") == ["a\ufffdb"]
+
+
+def test_compression_may_be_named():
+    assert column(gzip.compress(b"x\n1\n"), int, compression="gzip") == [1]
+
+
+def test_the_first_row_of_a_file_with_a_bom_has_offset_zero():
+    assert list(read_csv(saved("a", "\ufeff1,2\n"), header=["x", "y"]).preview()) == [("a", 0)]
+
+
+def test_the_callers_field_size_limit_changes_nothing():
+    before = csv.field_size_limit(5)
+    try:
+        assert column('x,a long name\n\n"a long cell",1\n', str) == ["a long cell"]
+        assert csv.field_size_limit() == 5
+    finally:
+        csv.field_size_limit(before)
+
+
+def test_a_typing_slip_in_a_converter_is_not_a_bad_row():
+    with pytest.raises(NameError):
+        column("x\n1\n", lambda text: flaot(text))  # noqa: F821
+
+
+def test_a_very_wide_file_is_read():
+    names = [f"c{n}" for n in range(20_000)]
+    saved("a", ",".join(names).upper() + "\n" + ",".join(["1.200"] * len(names)) + "\n")
+    assert values(read_csv("a", dict.fromkeys(names, float))) == [dict.fromkeys(names, 1.2)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak memory as Linux gives it.")
+@pytest.mark.parametrize(
+    ("start", "filler", "megabytes", "message"),
+    [
+        (b'a,b\n1,"', b"1234567,1234567\n", 300, "line 2: .*never closes"),
+        (b"a,b\n1", b",", 150, "line 2: .*more than 1,048,576 cells"),
+        (b"a,b\n1", b",", 300, "longer than 256 MiB"),
+    ],
+)
+def test_a_huge_broken_row_is_refused_within_a_gigabyte(start, filler, megabytes, message):
+    megabyte = gzip.compress(filler * (2**20 // len(filler)))
+    saved("a.csv.gz", gzip.compress(start) + megabyte * megabytes)
+    script = """import mrpipe
+try:
+    list(mrpipe.read_csv("a.csv.gz"))
+except mrpipe.ReadError as error:
+    print(error, open("/proc/self/status").read())
+"""
+    report = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert re.search(message, report)
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", report)[1]) < 10**9 / 1024
+
+
 def test_the_search_for_a_header_leaves_most_long_lines_unread():
-    row = "1," + "x" * 500_000 + "\n"
-    numbered = iter([(0, "a,b\n"), *((4 + n * len(row), row) for n in range(100))])
-    assert find_layout(numbered, ["b"], None, None).positions == {"b": 1}
-    assert len(list(numbered)) > 90
+    row = b"1," + b"x" * 500_000 + b"\n"
+    blocks = iter([(0, b"a,b\n"), *((4 + n * len(row), row) for n in range(100))])
+    read_head(blocks, Dialect(""))
+    assert len(list(blocks)) > 90

@@ -1,186 +1,215 @@
-"""Where a CSV file's table starts, what parts its cells, and which cell is which column."""
+"""Which row is a CSV file's header, what its delimiter is, and which cell holds which column."""
 
 from __future__ import annotations
 
+import heapq
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import chain, dropwhile, islice
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple, TypeAlias
 
-from mrpipe.io.formats.csv.quoting import Dialect, Malformed, parser
+from toolz import groupby
+
+from mrpipe.io.formats.csv.head import DELIMITERS, MOST_BYTES, SEARCHED_LINES, Head
+from mrpipe.io.formats.csv.quoting import Dialect, Malformed, badly_closed, grammar, whole_rows
+from mrpipe.io.formats.csv.rows import Layout, csv_reader, decoded
 from mrpipe.text import show
 
-_DELIMITERS = ",;\t|"
-_SEARCHED_LINES = 1000
-# Each split looks for the header, so long lines must not make it read the whole file.
-_SEARCHED_BYTES = 2**20
-_WITNESSES = 20
+# How many rows below the header are looked at to confirm a delimiter.
+_CHECKED_ROWS = 20
 
-# The offsets and the text of a file's first lines.
-Sample: TypeAlias = Sequence[tuple[int, str]]
-Row: TypeAlias = tuple[int, list[str]]
+# The offset and the cells of the row that would be the header, under each dialect on trial.
+Candidates: TypeAlias = dict[Dialect, tuple[int, list[str]]]
 
 
-@dataclass(frozen=True)
-class Layout:
-    """The table begins at `start`. A row has `width` cells, and up to `spare` more, all blank."""
+class Request(NamedTuple):
+    """What the user said about the table: the columns `wanted`, and a `header` if it has none.
+
+    The dialect's delimiter may be empty. If `exact`, spaces in the file are never dropped.
+    """
 
     dialect: Dialect
-    start: int
-    positions: dict[str, int]
-    width: int
-    spare: int = 0
+    wanted: tuple[str, ...] | None
+    header: tuple[str, ...] | None
+    errors: str
+    exact: bool
 
 
 def bare_name(name: str) -> str:
-    """A column's name without the case and the spaces that matching ignores."""
-    return " ".join(name.split()).casefold()
+    """A column's name without the differences that matching ignores.
+
+    >>> bare_name(" Unit  Price "), bare_name("Cafe\u0301") == bare_name("CAF\xc9")
+    ('unit price', True)
+    """
+    return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
 
 
-def _rows(sample: Sample, delimiter: str) -> Iterator[Row]:
-    # Not strict, because a title may hold any quotes, and the delimiter is only on trial.
-    reader = parser().reader((text for _, text in sample), delimiter=delimiter)
-    line = 0
-    for cells in reader:
-        if "".join(cells).strip():
-            yield sample[line][0], cells
-        line = reader.line_num
+def find_layout(head: Head, request: Request) -> Layout | None:
+    """The layout of the file that has this head, or `None` if it has only empty rows."""
+    if not request.header:
+        layout = _evident_layout(Head(0, head.first_line(), head.delimiter, 0), request)
+        if layout:
+            return layout._replace(start=head.start + layout.start)
+    return search_layout(head, request)
 
 
-def _is_empty(marks: str, line: tuple[int, str]) -> bool:
-    cells = (line[1].split(mark) for mark in marks)
-    return any(all(cell.strip() in ("", '""') for cell in row) for row in cells)
+@lru_cache(maxsize=16)
+def _evident_layout(line: Head, request: Request) -> Layout | None:
+    """The layout, if the first line is a header that leaves no doubt. Many files share one."""
+    text = line.data.decode(request.dialect.codec, "replace")
+    marks = [mark for mark in line.delimiter or DELIMITERS if mark in text]
+    if len(marks) == 1 and f"{marks[0]} " not in text:
+        with suppress(Malformed):
+            layout = search_layout(line, request)
+            return layout if layout and layout.width > 1 else None
+    return None
 
 
-def _sample(lines: Iterator[tuple[int, str]]) -> Sample:
-    sample = list(islice(lines, 3))
-    for line in islice(lines, _SEARCHED_LINES - len(sample)):
-        if line[0] - sample[0][0] > _SEARCHED_BYTES:
-            break
-        sample.append(line)
-    return sample
-
-
-def find_layout(
-    lines: Iterator[tuple[int, str]],
-    wanted: Sequence[str] | None,
-    header: Sequence[str] | None,
-    given: str | None,
-) -> Layout | None:
-    """The layout of a file, from its lines and their offsets. `None` if it has only empty rows."""
-    top = list(islice(lines, 1))
-    if top and (hint := re.fullmatch(r'sep=([^"\r\n])[\r\n]*', top[0][1])):  # Excel's own
-        top, given = [], given or hint[1]
-    marks = given or _DELIMITERS
-    sample = _sample(dropwhile(partial(_is_empty, marks), chain(top, lines)))
-    heads = {mark: row for mark in marks for row in islice(_rows(sample, mark), 1)}
-    if not sample:
+def search_layout(head: Head, request: Request) -> Layout | None:
+    """As `find_layout`, by trying each delimiter on all of the head."""
+    if not head.data:
         return None
-    if not heads:
-        raise Malformed(sample[0][0], "the first rows hold nothing but quotes and spaces.")
+    wanted, header = request.wanted, request.header
+    dialects = [request.dialect._replace(delimiter=mark) for mark in head.delimiter or DELIMITERS]
+    firsts = {dialect: row for dialect in dialects for row in islice(head.rows(dialect), 1)}
+    if not firsts:
+        raise Malformed(head.start, "the first rows hold nothing but quotes and spaces.")
     if header:
-        heads = {m: row for m, row in heads.items() if len(row[1]) == len(header)} or heads
+        firsts = {d: row for d, row in firsts.items() if len(row[1]) == len(header)} or firsts
     elif wanted:
-        heads = _search(sample, heads, wanted)
-    delimiter = _choose(sample, heads)
-    start, cells = heads[delimiter]
+        firsts = _rows_with_names(head, list(firsts), wanted)
+    dialect = _likeliest(head, firsts)
+    start, cells = firsts[dialect]
+    if not header and "\0" in "".join(cells):
+        raise Malformed(start, "the header holds NUL. For UTF-16, pass encoding='utf-16'.")
+    if not header and len(cells) == 1 and not head.delimiter:
+        _refuse_title(head, dialects, start)
+    dialect = dialect._replace(spaced=not request.exact and _is_spaced(head, dialect, start))
     if header:
-        return Layout(Dialect(delimiter), start, _positions(header, wanted, start), len(header))
-    if "\0" in "".join(cells):
-        raise Malformed(start, "the header holds NUL. For UTF-16, pass encoding='utf-16-le'.")
-    if len(cells) == 1 and not given:
-        _refuse_title(sample, start)
-    width = max(index for index, cell in enumerate(cells, 1) if cell.strip())
-    found = _positions(cells[:width], wanted, start)
-    dialect = Dialect(delimiter, bool(wanted) and _is_spaced(sample, delimiter, start))
-    return Layout(dialect, start, found, width, len(cells) - width)
+        return Layout(dialect, start, _positions(header, wanted, start), len(header))
+    raw, cells = _header_row(head, dialect, start, request.errors)
+    width = max((index for index, cell in enumerate(cells, 1) if cell.strip()), default=1)
+    names = cells[:width] if wanted or request.exact else list(map(str.strip, cells[:width]))
+    text = raw.decode(dialect.codec, request.errors).rstrip("\r\n")
+    positions = _positions(names, wanted, start)
+    return Layout(dialect, start + len(raw), positions, width, len(cells) - width, text)
 
 
-def _search(sample: Sample, marks: Iterable[str], wanted: Sequence[str]) -> dict[str, Row]:
-    """The first row that has all the names, under each delimiter that shows them there."""
+def _header_row(head: Head, dialect: Dialect, start: int, errors: str) -> tuple[bytes, list[str]]:
+    """The bytes and the cells of the row at `start`, whose quoting and encoding must be right."""
+    _, rows = next(whole_rows([(start, head.data[start - head.start :])], dialect))
+    if not (row := grammar(dialect).row.match(rows)):
+        raise badly_closed(start)
+    if start + row.end() >= head.start + MOST_BYTES:
+        raise Malformed(
+            start, f"the header is longer than {MOST_BYTES >> 20} MiB. Check that this file is CSV."
+        )
+    [cells] = csv_reader([row[0].decode(dialect.codec, "surrogateescape")], dialect)
+    try:
+        return row[0], decoded(row[0], cells, dialect.codec, errors)
+    except ValueError as error:
+        raise Malformed(start, f"the header's {error}") from None
+
+
+def _rows_with_names(head: Head, dialects: list[Dialect], wanted: Sequence[str]) -> Candidates:
+    """The first row that has all the wanted names, under each dialect that shows them there."""
+
+    def numbered(index: int) -> Iterator[tuple[int, int, list[str]]]:
+        return ((start, index, cells) for start, cells in head.rows(dialects[index]))
+
     names = set(map(bare_name, wanted))
-    heads: dict[str, Row] = {}
-    earliest = sample[-1][0]
-    nearest: tuple[tuple[int, int], Row] = (-1, 0), (0, [])
-    for mark in marks:
-        for start, cells in _rows(sample, mark):
-            if start > earliest:
-                break
-            shared = len(names.intersection(map(bare_name, cells)))
-            if shared == len(names):
-                heads[mark], earliest = (start, cells), start
-            elif (shared, len(cells)) > nearest[0]:
-                nearest = (shared, len(cells)), (start, cells)
-    if heads:
-        return {mark: row for mark, row in heads.items() if row[0] == earliest}
-    start, cells = nearest[1]
-    absent = ", ".join(show(n) for n in wanted if bare_name(n) not in map(bare_name, cells))
+    found: Candidates = {}
+    best, nearest = (-1, 0), (0, [""])
+    for start, index, cells in heapq.merge(*map(numbered, range(len(dialects)))):
+        if any(start > earlier for earlier, _ in found.values()):
+            break
+        shared = len(names.intersection(map(bare_name, cells)))
+        if shared == len(names):
+            found[dialects[index]] = start, cells
+        elif (shared, len(cells)) > best:
+            best, nearest = (shared, len(cells)), (start, cells)
+    if found:
+        return found
+    start, cells = nearest
+    present = set(map(bare_name, cells))
+    absent = [show(name) for name in wanted if bare_name(name) not in present]
+    listed = ", ".join(absent[:10]) + (f" and {len(absent) - 10:,} more" if absent[10:] else "")
     raise Malformed(
         start,
-        f"no header in the first {_SEARCHED_LINES:,} lines or 1 MiB has {absent}. "
+        f"no header in the first {SEARCHED_LINES:,} lines or 1 MiB has {listed}. "
         f"The nearest is this row: {show(tuple(cells))}. Check columns=, delimiter= and encoding=, "
         "or pass header=[names] if the file has none.",
     )
 
 
-def _widths(sample: Sample, delimiter: str, after: int) -> list[int]:
-    widths = (len(cells) for start, cells in _rows(sample, delimiter) if start > after)
-    return list(islice(widths, _WITNESSES))
+def _widths(head: Head, dialect: Dialect, after: int) -> list[int]:
+    """The numbers of cells in the first rows below the one at the offset `after`."""
+    widths = (len(cells) for start, cells in head.rows(dialect) if start > after)
+    return list(islice(widths, _CHECKED_ROWS))
 
 
-def _is_spaced(sample: Sample, delimiter: str, start: int) -> bool:
-    """Whether a space follows each delimiter, in the header and in the rows below it."""
-    texts = islice((text for at, text in sample if at >= start), _WITNESSES)
-    unquoted = [re.sub(r'"[^"]*"', "", text) for text in texts]
-    cells = (cell for text in unquoted for cell in text.split(delimiter)[1:] if cell.strip())
-    return f"{delimiter} " in unquoted[0] and all(cell.startswith(" ") for cell in cells)
+def _is_spaced(head: Head, dialect: Dialect, start: int) -> bool:
+    """Whether a space follows each delimiter, in the row at `start` and in the rows below it."""
+    texts = (text for _, text in islice(head.lines(dialect, start), _CHECKED_ROWS))
+    if quote := re.escape(dialect.quote):
+        texts = (re.sub(f"{quote}[^{quote}]*{quote}", "", text) for text in texts)
+    first = next(texts)
+    if f"{dialect.delimiter} " not in first:
+        return False
+    cells = (cell for text in [first, *texts] for cell in text.split(dialect.delimiter)[1:])
+    return all(cell.startswith(" ") or not cell.strip() for cell in cells)
 
 
-def _choose(sample: Sample, heads: dict[str, Row]) -> str:
-    shown = {mark: row for mark, row in heads.items() if len(row[1]) > 1}
+def _likeliest(head: Head, candidates: Candidates) -> Dialect:
+    """The dialect whose delimiter the header shows. If it shows several, the rows decide."""
+    shown = {dialect: row for dialect, row in candidates.items() if len(row[1]) > 1}
     if len(shown) < 2:
-        return next(iter(shown or heads))
+        return next(iter(shown or candidates))
     # The rows below agree with the right one, and a wrong one leaves a name's quotes behind.
     scores = {
-        mark: (
-            _widths(sample, mark, start).count(len(cells)),
-            -sum(cell.endswith('"') for cell in cells),
+        dialect: (
+            _widths(head, dialect, start).count(len(cells)),
+            -sum(cell[-1:] == dialect.quote for cell in cells if cell),
         )
-        for mark, (start, cells) in shown.items()
+        for dialect, (start, cells) in shown.items()
     }
-    best = [mark for mark in shown if scores[mark] == max(scores.values())]
+    best = [dialect for dialect in shown if scores[dialect] == max(scores.values())]
     if len(best) > 1:
-        marks = " or ".join(map(repr, best))
+        marks = " or ".join(repr(dialect.delimiter) for dialect in best)
         raise Malformed(shown[best[0]][0], f"the delimiter could be {marks}. Pass delimiter=.")
     return best[0]
 
 
-def _refuse_title(sample: Sample, start: int) -> None:
-    for mark in _DELIMITERS:
-        widths = _widths(sample, mark, start)
+def _refuse_title(head: Head, dialects: list[Dialect], start: int) -> None:
+    """Refuse a header of one cell if most rows below it, or the last two, have several."""
+    for dialect in dialects:
+        widths = _widths(head, dialect, start)
         if widths and (2 * widths.count(1) < len(widths) or 1 not in widths[-2:]):
             raise Malformed(
                 start,
-                f"this row is one cell, but those below are parted by {mark!r}. If it is a title, "
-                "name two or more columns with columns=. If there is one column, pass delimiter=.",
+                f"this row is one cell, but those below are separated by {dialect.delimiter!r}. "
+                "If it is a title, name two or more columns with columns=. If it is a comment, "
+                "pass comment=. If there is one column, pass delimiter=.",
             )
 
 
 def _positions(cells: Sequence[str], wanted: Sequence[str] | None, start: int) -> dict[str, int]:
-    """Which cell of a row holds each column. An exact name wins over one in another case."""
+    """Which cell of a row holds each column. An exact name wins over one in another case.
+
+    >>> _positions(["Id", "id", "Cost"], ["cost", "id"], 0)
+    {'cost': 2, 'id': 1}
+    """
     if wanted is None:
         found = {name: index for index, name in enumerate(cells)}
         repeated = [name for name, count in Counter(cells).items() if count > 1]
     else:
-        bare = list(map(bare_name, cells))
-        matches = {
-            name: [index for index, cell in enumerate(cells) if cell == name]
-            or [index for index, cell in enumerate(bare) if cell == bare_name(name)]
-            for name in wanted
-        }
+        exact = groupby(cells.__getitem__, range(len(cells)))
+        bare = groupby(lambda index: bare_name(cells[index]), range(len(cells)))
+        matches = {name: exact.get(name) or bare[bare_name(name)] for name in wanted}
         found = {name: indexes[0] for name, indexes in matches.items()}
         repeated = [name for name, indexes in matches.items() if len(indexes) > 1]
     if repeated:

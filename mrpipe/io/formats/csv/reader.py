@@ -1,37 +1,70 @@
-"""CSV files as people save them."""
+"""`read_csv`: CSV files as people save them."""
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
-from functools import partial
+from functools import lru_cache
 from itertools import chain, repeat
-from operator import itemgetter
-from typing import Any
+from typing import Any, Literal
 
-from mrpipe.errors import ReadError, UsageError
+from mrpipe.errors import ReadError
 from mrpipe.io.files.file import File
-from mrpipe.io.files.lines import blocks, codec_name, lines
+from mrpipe.io.files.lines import blocks, codec_name, is_splittable
 from mrpipe.io.files.paths import Paths, anchor
+from mrpipe.io.files.places import StorageOptions
 from mrpipe.io.files.spans import Span
 from mrpipe.io.formats import tables
-from mrpipe.io.formats.csv.cells import Converter, Unreadable, convert
-from mrpipe.io.formats.csv.headers import Layout, bare_name, find_layout
-from mrpipe.io.formats.csv.quoting import Malformed, record_starts, records
-from mrpipe.io.formats.linewise import Chunk, Complain, LineSource, keeping, parsed
-from mrpipe.text import counted, show
+from mrpipe.io.formats.csv import arguments
+from mrpipe.io.formats.csv.cells import NUMBER_TYPES, Column, Converter, read_column
+from mrpipe.io.formats.csv.first_rows import FirstRows
+from mrpipe.io.formats.csv.head import Head, read_head
+from mrpipe.io.formats.csv.headers import Request, find_layout
+from mrpipe.io.formats.csv.quoting import Block, Dialect, Malformed, row_starts, whole_rows
+from mrpipe.io.formats.csv.rows import BadRow, Layout, Rows, split_rows
+from mrpipe.io.formats.linewise import Chunk, Complain, LineSource
+from mrpipe.text import show
+
+
+class _Default(str):
+    """Tells the default quote from the same quote given by the user, which is never doubted."""
+
+
+_USUAL_QUOTE = _Default('"')
 
 
 @dataclass(frozen=True, repr=False)
 class CsvSource(LineSource[dict[str, Any]]):
+    """The rows of CSV files. With the defaults, it reads what `to_csv` wrote, space for space."""
+
     columns: dict[str, Converter] | None
     header: tuple[str, ...] | None
     delimiter: str | None
     missing: frozenset[str]
+    quote: str = '"'
+    escape: str = ""
+    comment: str = ""
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["dmy", "mdy"] | None = None
+    exact_spaces: bool = True
+    doubts_quotes: bool = False
 
     reader = "read_csv"
+
+    def header_lines(self, names: Iterable[str]) -> dict[str, str]:
+        """The header of each named file that has one, as the file has it, without its ending."""
+        wanted, found = set(names), {}
+        for file in self.find():
+            if file.name in wanted:
+                try:
+                    first = self._first_rows(file)
+                except Malformed as error:
+                    raise self._explained(file, error) from None
+                if first and first.layout.header is not None:
+                    found[file.name] = first.layout.header
+        return found
 
     def batch(self, values: list[Any]) -> Any:
         kinds = tables.kind_of(values)
@@ -41,78 +74,159 @@ class CsvSource(LineSource[dict[str, Any]]):
         return tables.present(tables.table(values, kinds), self.as_)
 
     def align(self, file: File, edges: Sequence[int]) -> Sequence[int]:
-        layout = self._layout(file)
-        if layout is None:
-            return [0, file.size]
-        table = blocks(file, self.encoding, layout.start)
-        inner = [edge for edge in edges[:-1] if edge > layout.start]
-        return [0, *record_starts(table, layout.dialect, self.encoding, inner), file.size]
+        if not self.quote and not self.escape:
+            return edges
+        try:
+            first = self._first_rows(file)
+        except Malformed:
+            return []  # Whoever reads the file reports this, in its turn.
+        if first is None:
+            return []
+        start = max(edges[0], first.layout.start)
+        inner = [edge for edge in edges[1:-1] if edge > start]
+        table = blocks(file, self.encoding, start, edges[-1], self.errors)
+        return list(row_starts(table, first.layout.dialect, inner))
 
     def chunks(self, span: Span, complain: Complain) -> Iterator[Chunk]:
-        layout = self._layout(span.file)
-        if layout is None:
-            return
-        start = max(span.start, layout.start)
-        texts = lines(span.file, self.encoding, start, span.stop, ends=True)
-        with self._explained(span.file):
-            for offsets, rows in records(texts, layout.dialect):
-                if not self.header and offsets[:1] == [layout.start]:
-                    del offsets[0], rows[0]
-                chunk = keeping((offsets, rows), map(str.strip, map("".join, rows)))
-                yield from parsed(chunk, partial(self._dicts, layout), complain)
-
-    def _layout(self, file: File) -> Layout | None:
-        numbered = chain.from_iterable(zip(*p) for p in lines(file, self.encoding, ends=True))
-        wanted = list(self.columns) if self.columns else None
-        with self._explained(file):
-            return find_layout(numbered, wanted, self.header, self.delimiter)
-
-    @contextmanager
-    def _explained(self, file: File) -> Iterator[None]:
+        file = span.file
         try:
-            yield
+            if span.start == 0 and span.stop is None:  # A whole file is opened only once.
+                rest = blocks(file, self.encoding, errors=self.errors)
+                head, taken = read_head(rest, self._request.dialect)
+                if first := _with_layout(head, self._request, self.missing):
+                    table = _starting_at(first.layout.start, chain(_drained(taken), rest))
+                    yield from self._chunks(first, table, complain)
+            elif first := self._first_rows(file):
+                start = max(span.start, first.layout.start)
+                table = blocks(file, self.encoding, start, span.stop, self.errors)
+                yield from self._chunks(first, table, complain)
         except Malformed as error:
-            offset, cause = error.args
-            raise ReadError(f"{self.locate(file, (file.name, offset))}: {cause}") from None
+            raise self._explained(file, error) from None
 
-    def _dicts(self, layout: Layout, rows: Sequence[list[str]]) -> list[dict[str, Any]]:
-        if layout.spare or set(map(len, rows)) != {layout.width}:
-            for row in rows:
-                _check_width(row, layout)
-        if self.columns is None:
-            return list(map(dict, map(zip, repeat(layout.positions), rows)))
-        columns = []
-        for name, kind in self.columns.items():
-            cells = list(map(itemgetter(layout.positions[name]), rows))
-            try:
-                columns.append(convert(cells, kind, self.missing))
-            except Unreadable as error:
-                raise ValueError(f"column {show(name)}: {error}") from None
-        return list(map(dict, map(zip, repeat(self.columns), zip(*columns))))
+    @property
+    def _request(self) -> Request:
+        codec = self.encoding if is_splittable(self.encoding) else "utf-8"
+        dialect = Dialect(self.delimiter or "", self.quote, self.escape, self.comment, False, codec)
+        wanted = tuple(self.columns) if self.columns else None
+        return Request(dialect, wanted, self.header, self.errors, self.exact_spaces)
 
+    def _first_rows(self, file: File) -> FirstRows | None:
+        return _first_rows(file, self.encoding, self._request, self.missing)
 
-def _check_width(row: list[str], layout: Layout) -> None:
-    width = layout.width
-    if not width <= len(row) <= width + layout.spare or "".join(row[width:]).strip():
-        raise ValueError(
-            f"column {min(len(row), width) + 1}: the row has {counted(len(row), 'cell')}, but the "
-            f"header names {width}: {show(tuple(row))}. Quote any cell that holds "
-            f"{layout.dialect.delimiter!r}. If a title is above the header, name the columns "
-            "with columns=."
+    def _explained(self, file: File, error: Malformed) -> ReadError:
+        offset, cause = error.args
+        return ReadError(f"{self.locate(file, (file.name, offset))}: {cause}")
+
+    def _column(self, first: FirstRows, name: str, kind: Converter) -> Column:
+        position, decimal, dates = first.layout.positions[name], self.decimal, self.dates
+        return Column(
+            kind,
+            self.missing,
+            lambda: decimal or first.mark(position),
+            lambda: dates or first.order(position),
         )
 
+    def _chunks(
+        self, first: FirstRows, table: Iterable[Block], complain: Complain
+    ) -> Iterator[Chunk]:
+        layout, dialect = first.layout, first.layout.dialect
+        typed = {
+            name: self._column(first, name, kind)
+            for name, kind in (self.columns or {}).items()
+            if kind is not str
+        }
+        numbers = [(layout.positions[n], c) for n, c in typed.items() if c.kind in NUMBER_TYPES]
+        totals = first.totals_row(numbers) if numbers else None
+        # Files with commas or semicolons are nearly always quoted properly, and their cells often
+        # hold the delimiter. A quoted header shows that any other file is, too.
+        suspicious = (
+            self.doubts_quotes
+            and dialect.delimiter not in ",;"
+            and dialect.quote not in (layout.header or "")
+        )
+        for block in whole_rows(table, dialect):
+            for rows in split_rows(block, layout, self.errors, suspicious):
+                values, causes = _dicts(rows, layout, typed)
+                if totals is not None and totals in rows.offsets:
+                    causes[rows.offsets.index(totals)] = _totals_cause(rows, totals, dialect)
+                offsets = rows.offsets
+                if offsets and offsets[0] == first.head.bom:
+                    offsets[0] = 0  # A file's first row starts where its first line does.
+                if causes or rows.bad:
+                    yield from _around_bad_rows(rows, values, causes, dialect, complain)
+                else:
+                    yield offsets, values
 
-def _converters(columns: Mapping[str, Converter] | Iterable[str]) -> dict[str, Converter]:
-    names = tables.distinct_names(columns, "columns")
-    found: dict[str, Any] = (
-        dict(columns) if isinstance(columns, Mapping) else dict.fromkeys(names, str)
+
+def _with_layout(head: Head, request: Request, missing: frozenset[str]) -> FirstRows | None:
+    layout = find_layout(head, request)
+    return layout and FirstRows(head, layout, missing)
+
+
+@lru_cache(maxsize=2)
+def _first_rows(
+    file: File, encoding: str, request: Request, missing: frozenset[str]
+) -> FirstRows | None:
+    """The splits of a file that one process reads share one reading of its head."""
+    head, _ = read_head(blocks(file, encoding, errors=request.errors), request.dialect)
+    return _with_layout(head, request, missing)
+
+
+def _drained(taken: list[Block]) -> Iterator[Block]:
+    """Empty the list as its blocks are used, since one of them may be very large."""
+    while taken:
+        yield taken.pop(0)
+
+
+def _starting_at(start: int, table: Iterable[Block]) -> Iterator[Block]:
+    for offset, block in table:
+        if offset + len(block) > start:
+            yield max(offset, start), block[max(start - offset, 0) :]
+
+
+def _dicts(
+    rows: Rows, layout: Layout, typed: dict[str, Column]
+) -> tuple[list[dict[str, Any]], dict[int, str]]:
+    """Each row as a dict, and the cause of each row's first bad cell by the row's index."""
+    # Filling copies of one dict a column at a time is twice as fast as `dict(zip(...))`.
+    dicts = list(map(dict.copy, repeat(dict.fromkeys(layout.positions), len(rows.offsets))))
+    causes: dict[int, str] = {}
+    for name, position in layout.positions.items():
+        values = rows.column(position)
+        if name in typed:
+            values, failures = read_column(values, typed[name])
+            for index, cause in failures.items():
+                causes.setdefault(index, f"column {show(name)}: {cause}")
+        for row, value in zip(dicts, values):
+            row[name] = value
+    return dicts, causes
+
+
+def _totals_cause(rows: Rows, offset: int, dialect: Dialect) -> str:
+    index = rows.offsets.index(offset)
+    cells = rows.cells[index * rows.stride : (index + 1) * rows.stride]
+    position = next(position for position, cell in enumerate(cells) if cell.strip())
+    text, label = rows.raws[index].decode(dialect.codec, "replace"), cells[position].strip()
+    return (
+        f"column {position + 1}: this row has the totals of the rows above, so a sum would count "
+        f"them twice. Leave it out with comment={text[: text.find(label) + len(label)]!r}, or "
+        "keep it by reading the numbers as str."
     )
-    for name, kind in found.items():
-        if not callable(kind):
-            raise UsageError(
-                f"Column {show(name)} needs a type such as int, or a function, not {show(kind)}."
-            )
-    return found
+
+
+def _around_bad_rows(
+    rows: Rows, values: list[Any], causes: dict[int, str], dialect: Dialect, complain: Complain
+) -> Iterator[Chunk]:
+    """Yield the runs of good rows, and complain of each bad row in its turn."""
+    offsets, done = rows.offsets, 0
+    failed = [BadRow(offsets[index], cause, rows.raws[index]) for index, cause in causes.items()]
+    for offset, cause, raw in sorted(rows.bad + failed):
+        index = bisect_left(offsets, offset, done)
+        if index > done:
+            yield offsets[done:index], values[done:index]
+        done = index + (offsets[index : index + 1] == [offset])
+        complain(offset, cause, raw.decode(dialect.codec, "surrogateescape").rstrip("\r\n"))
+    yield offsets[done:], values[done:]
 
 
 def read_csv(
@@ -121,34 +235,52 @@ def read_csv(
     *,
     header: Iterable[str] | None = None,
     delimiter: str | None = None,
+    quote: str | None = _USUAL_QUOTE,
+    escape: str | None = None,
+    comment: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    dates: Literal["dmy", "mdy"] | None = None,
     missing: Iterable[str] = ("", "NA"),
     encoding: str = "utf-8",
+    errors: str = "strict",
+    compression: str | None = "infer",
+    storage_options: StorageOptions = None,
     split_bytes: int | None = None,
 ) -> CsvSource:
     r"""Each row as a dict, keyed by `(path, byte offset)`. `columns` picks and converts cells.
+
+    Each file's first rows show its header, its delimiter, and each column's decimal mark and
+    order of day and month. Pass `header`, `delimiter`, `decimal` or `dates` where they do not.
+    `quote=None` makes quotes plain text, and `escape` is the character that comes before a quote
+    within a cell. A line that starts with `comment` is left out.
 
     >>> import fsspec
     >>> fsspec.filesystem("memory").pipe("a.csv", b"Prices\nItem;Cost\ntea;2,5\n")
     >>> read_csv("memory://a.csv", {"item": str, "cost": float}).preview()
     {('memory://a.csv', 17): {'item': 'tea', 'cost': 2.5}}
     """
-    converters = None if columns is None else _converters(columns)
-    names = None if header is None else tables.distinct_names(header, "header")
-    for name in converters or ():
-        if names and bare_name(name) not in map(bare_name, names):
-            raise UsageError(f"columns= has {show(name)}, which header= does not.")
-    one_character = isinstance(delimiter, str) and len(delimiter) == 1
-    if delimiter is not None and (not one_character or delimiter in '"\r\n'):
-        raise UsageError(f"delimiter= takes one character, such as ';', not {show(delimiter)}.")
-    if not isinstance(missing, Iterable):
-        raise UsageError(f"missing= takes spellings, such as ['', '-999'], not {show(missing)}.")
-    spellings = [missing] if isinstance(missing, str) else missing
+    converters = None if columns is None else arguments.converters(columns)
+    names = None if header is None else arguments.header_names(header, converters or ())
+    codec = codec_name(encoding)
+    escape = None if escape == quote else escape  # That describes a doubled quote.
+    arguments.check_marks(delimiter, quote, escape, comment, codec)
+    arguments.check_choice("decimal", decimal, (".", ","))
+    arguments.check_choice("dates", dates, ("dmy", "mdy"))
     return CsvSource(
-        anchor(paths),
-        codec_name(encoding),
+        anchor(paths, storage_options),
+        codec,
         converters,
         names,
         delimiter,
-        frozenset(str(spelling).strip().casefold() for spelling in spellings),
+        arguments.spellings(missing),
+        quote=str(quote or ""),
+        escape=escape or "",
+        comment=comment or "",
+        decimal=decimal,
+        dates=dates,
+        exact_spaces=False,
+        doubts_quotes=quote is _USUAL_QUOTE,
+        errors=errors,
+        compression=compression,
         split_bytes=split_bytes,
     )

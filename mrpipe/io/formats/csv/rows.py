@@ -1,0 +1,283 @@
+"""A block of CSV rows as cells.
+
+A block of well-formed rows of one width is split with a few string methods, which is about twice
+as fast as the `csv` module. The `csv` module parses every other block.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import io
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from mrpipe.io.files.lines import LONGEST
+from mrpipe.io.formats.csv.quoting import Block, Dialect, Malformed, badly_closed, grammar
+from mrpipe.text import counted, show
+
+# Control characters that stand for the ends of cells and rows while a block is split.
+_CELL_END, _ROW_END = "\x1f", "\x1e"
+
+
+class Layout(NamedTuple):
+    """How to read a file's rows, which begin at the offset `start`.
+
+    `positions` says which cell holds each column. A row has `width` cells, and up to `spare` more
+    that are blank. `header` is the header's text, if the file has one.
+    """
+
+    dialect: Dialect
+    start: int
+    positions: dict[str, int]
+    width: int
+    spare: int = 0
+    header: str | None = None
+
+
+class BadRow(NamedTuple):
+    """A row that cannot be read: where it is, why, and its bytes."""
+
+    offset: int
+    cause: str
+    raw: bytes
+
+
+class Rows(NamedTuple):
+    """The offsets, bytes and cells of a block's good rows. Row `n` starts at cell `n * stride`."""
+
+    offsets: list[int]
+    raws: list[bytes]
+    cells: list[str]
+    stride: int
+    bad: list[BadRow]
+
+    def column(self, position: int) -> list[str]:
+        """Each row's cell at this position."""
+        return self.cells[position :: self.stride]
+
+
+@cache
+def _private_csv() -> Any:
+    """A copy of the `csv` module's core, whose field size limit is not the process's."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2 * LONGEST)
+    return module
+
+
+def csv_reader(texts: Iterable[str], dialect: Dialect) -> Any:
+    r"""A `csv.reader` that accepts any quoting, and keeps an escape that comes before plain text.
+
+    >>> list(csv_reader([r'"5\" nail",C:\temp'], Dialect(",", escape="\\")))
+    [['5" nail', 'C:\\temp']]
+    """
+    if dialect.escape:
+        special = re.escape(dialect.delimiter + dialect.quote + dialect.escape)
+        escapes = re.compile(rf"{re.escape(dialect.escape)}[{special}\r\n]?")
+        texts = (escapes.sub(lambda found: found[0].ljust(2, found[0][0]), t) for t in texts)
+    return _private_csv().reader(
+        texts,
+        delimiter=dialect.delimiter,
+        quotechar=dialect.quote or None,
+        escapechar=dialect.escape or None,
+        skipinitialspace=dialect.spaced,
+    )
+
+
+def split_rows(block: Block, layout: Layout, errors: str, suspicious: bool) -> Iterator[Rows]:
+    """A block's rows. At broken quoting it yields the rows before it, and raises `Malformed`.
+
+    If `suspicious`, a quoted cell that seems to have swallowed other rows is broken quoting.
+    """
+    offset, data = block
+    rows, fault = _split_quickly(block, layout), None
+    if rows is None:
+        end = grammar(layout.dialect).end_of_rows(data) if _has_quotes(data, layout) else len(data)
+        rows = _parse((offset, data[:end]), layout, errors)
+        fault = badly_closed(offset + end) if end < len(data) else None
+    if suspicious and _has_quotes(data, layout) and (merged := _first_merged(rows, layout)):
+        index, fault = merged
+        rows = Rows(
+            rows.offsets[:index],
+            rows.raws[:index],
+            rows.cells[: index * rows.stride],
+            rows.stride,
+            [bad for bad in rows.bad if bad.offset < rows.offsets[index]],
+        )
+    yield rows
+    if fault:
+        raise fault
+
+
+def _has_quotes(data: bytes, layout: Layout) -> bool:
+    """Whether the bytes hold a quote or an escape, so that a row may be more than a line."""
+    rules = grammar(layout.dialect)
+    return any(mark and mark in data for mark in (rules.quote, rules.escape))
+
+
+def _offsets(first: int, raws: list[bytes]) -> list[int]:
+    offsets = list(accumulate(map(len, raws), initial=first))
+    offsets.pop()
+    return offsets
+
+
+def _split_quickly(block: Block, layout: Layout) -> Rows | None:
+    """The block's rows, unless one is blank, a comment, of another width or otherwise unusual."""
+    (offset, data), dialect = block, layout.dialect
+    try:
+        text = data.decode(dialect.codec)
+    except UnicodeDecodeError:
+        return None
+    if dialect.spaced or (dialect.escape and dialect.escape in text):
+        return None
+    if dialect.comment and any(end + dialect.comment in f"\n{text}" for end in "\r\n"):
+        return None
+    cells, count = _flat_cells(text, dialect.delimiter, dialect.quote)
+    stride = layout.width + layout.spare + 1
+    if not count or len(cells) != count * stride:
+        return None
+    if cells[stride - 1 :: stride].count(_ROW_END) != count:
+        return None
+    if any("".join(cells[spare::stride]).strip() for spare in range(layout.width, stride - 1)):
+        return None
+    if _has_blank_row(cells, stride):
+        return None
+    raws = data.splitlines(keepends=True) if "\r" in text else io.BytesIO(data).readlines()
+    if len(raws) != count:
+        raws = grammar(dialect).row.findall(data)
+    return Rows(_offsets(offset, raws), raws, cells, stride, [])
+
+
+def _has_blank_row(cells: list[str], stride: int) -> bool:
+    if all(map(str.strip, cells[::stride])):
+        return False
+    starts = [start for start in range(0, len(cells), stride) if not cells[start].strip()]
+    return not all("".join(cells[start : start + stride - 1]).strip() for start in starts)
+
+
+def _flat_cells(text: str, delimiter: str, quote: str) -> tuple[list[str], int]:
+    r"""All the cells, with `_ROW_END` after each row's, and the number of rows.
+
+    There are none if a quote is anywhere but around a cell, or doubled within such a cell.
+
+    >>> _flat_cells('a,"b,""c"" d"\n', ",", '"')
+    (['a', 'b,"c" d', '\x1e'], 1)
+    """
+    if _CELL_END in text or _ROW_END in text or delimiter in (_CELL_END, _ROW_END):
+        return [], 0
+    if not quote or quote not in text:
+        marked, count = _mark_row_ends(text, delimiter)
+        return _before_each(delimiter, marked), count
+    # The pieces are outside and inside quotes by turns. In `outside`, one quote stands for each
+    # piece that is inside, and a doubled quote leaves an empty piece between two of those.
+    pieces = text.split(quote)
+    outside = quote.join(pieces[::2]).replace(delimiter, _CELL_END)
+    outside, count = _mark_row_ends(outside, _CELL_END)
+    doubled = pieces[2::2].count("")
+    opened = outside.count(_CELL_END + quote) + outside.startswith(quote)
+    closed = outside.count(quote + _CELL_END)
+    if len(pieces) % 2 == 0 or not opened == closed == len(pieces) // 2 - doubled:
+        return [], 0
+    pieces[::2] = outside.split(quote)
+    if doubled:
+        pieces[2::2] = [piece or quote for piece in pieces[2::2]]
+    return _before_each(_CELL_END, "".join(pieces)), count
+
+
+def _mark_row_ends(text: str, delimiter: str) -> tuple[str, int]:
+    """The text with each line ending replaced by a cell of `_ROW_END`, and how many there were."""
+    if "\r" in text:
+        text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+    marked = text.replace("\n", delimiter + _ROW_END + delimiter)
+    return marked, (len(marked) - len(text)) // 2
+
+
+def _before_each(delimiter: str, text: str) -> list[str]:
+    pieces = text.split(delimiter)
+    pieces.pop()
+    return pieces
+
+
+def _parse(block: Block, layout: Layout, errors: str) -> Rows:
+    """Parse well-formed rows one by one. Comments and blank rows are left out."""
+    (offset, data), dialect, width = block, layout.dialect, layout.width
+    rules = grammar(dialect)
+    raws = rules.row.findall(data) if _has_quotes(data, layout) else data.splitlines(keepends=True)
+    found = list(zip(_offsets(offset, raws), raws))
+    if rules.comment:
+        found = [(start, raw) for start, raw in found if not raw.startswith(rules.comment)]
+    texts = [raw.decode(dialect.codec, "surrogateescape") for _, raw in found]
+    rows = Rows([], [], [], width, [])
+    for (start, raw), cells in zip(found, csv_reader(texts, dialect), strict=True):
+        try:
+            if not raw.isascii():
+                cells = decoded(raw, cells, dialect.codec, errors)
+            if not "".join(cells).strip():
+                continue
+            if len(cells) != width:
+                _check_width(cells, layout)
+        except ValueError as error:
+            rows.bad.append(BadRow(start, str(error), raw))
+        else:
+            rows.offsets.append(start)
+            rows.raws.append(raw)
+            rows.cells.extend(cells[:width])
+    return rows
+
+
+def decoded(raw: bytes, cells: list[str], codec: str, errors: str) -> list[str]:
+    r"""Apply `errors` to a row's cells, which hold any bad bytes as `surrogateescape` does.
+
+    >>> decoded(b"caf\xe9,2", ["caf\udce9", "2"], "utf-8", "ignore")
+    ['caf', '2']
+    """
+    try:
+        raw.decode(codec)
+    except UnicodeDecodeError:
+        pass
+    else:
+        return cells
+    fixed: list[str] = []
+    try:
+        for cell in cells:
+            fixed.append(cell.encode(codec, "surrogateescape").decode(codec, errors))
+    except UnicodeDecodeError:
+        raise ValueError(
+            f"column {len(fixed) + 1}: this is not {codec} text. Pass the file's own encoding, "
+            "such as encoding='cp1252' or 'utf-16', or replace bad bytes with errors='replace'."
+        ) from None
+    return fixed
+
+
+def _check_width(cells: list[str], layout: Layout) -> None:
+    width = layout.width
+    if not width <= len(cells) <= width + layout.spare or "".join(cells[width:]).strip():
+        raise ValueError(
+            f"column {min(len(cells), width) + 1}: the row has {counted(len(cells), 'cell')}, but "
+            f"the header names {width}: {show(tuple(cells))}. Quote any cell that holds "
+            f"{layout.dialect.delimiter!r}. If a title is above the header, name the columns "
+            "with columns=. If the file has comments, or quotes that are plain text, pass "
+            "comment= or quote=None."
+        )
+
+
+def _first_merged(rows: Rows, layout: Layout) -> tuple[int, Malformed] | None:
+    """The first row of several lines, each of which would be a row if quotes were plain text."""
+    rules = grammar(layout.dialect)
+    if layout.width == 1 or len(b"".join(rows.raws).splitlines()) == len(rows.raws):
+        return None
+    for index, raw in enumerate(rows.raws):
+        counts = [line.count(rules.delimiter) for line in raw.splitlines() if line]
+        if len(counts) > 1 and set(counts) == {layout.width + layout.spare - 1}:
+            return index, Malformed(
+                rows.offsets[index],
+                f"a quote here joins {len(counts)} lines into one row, but each of them looks "
+                "like a row by itself. If quotes are plain text in this file, pass quote=None. "
+                "If this is one row, pass quote='\"'.",
+            )
+    return None
