@@ -15,6 +15,7 @@ from mrpipe.engine.context import in_task
 from mrpipe.engine.machine import machine_cores
 from mrpipe.engine.memory import parse_size
 from mrpipe.engine.scheduling.cuts import Cut, growing
+from mrpipe.engine.scheduling.import_deadlock import check_for_import_deadlock
 from mrpipe.engine.scheduling.interrupts import call_off_main_thread
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
@@ -107,7 +108,9 @@ class Executor(ABC):
 
     def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
         """Some of the futures that are done, or none after a moment, so that progress can move."""
-        return call_off_main_thread(_any_done, list(futures))
+        if not (done := call_off_main_thread(_any_done, list(futures))):
+            check_for_import_deadlock()
+        return done
 
     def cancel(self, futures: Collection[Future[Report]]) -> None:
         """Stop these tasks, as far as that is possible."""

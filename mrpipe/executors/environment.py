@@ -8,6 +8,8 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec
 from operator import is_
 from types import ModuleType
@@ -16,9 +18,16 @@ from typing import Any, NamedTuple
 from mrpipe.engine import context
 from mrpipe.engine.tasks.native_threads import with_one_thread
 
+#: Windows cannot remove or rename a process's working folder, so there a worker waits in this one.
+IDLE_FOLDER = sys.base_prefix if sys.platform == "win32" else None
+_working_folder: list[str] = []
+
 
 class CallerEnvironment(NamedTuple):
-    """A worker adopts these. It cannot unload code, so in a new `generation` it is replaced."""
+    """What a worker that mrpipe started on this machine takes over from the caller.
+
+    `generation` rises when the caller reloads a module. Workers of an earlier one are replaced.
+    """
 
     generation: int
     folder: str | None
@@ -33,7 +42,7 @@ class CallerEnvironment(NamedTuple):
     def adopt(self) -> None:
         if self.folder is not None:
             os.chdir(self.folder)
-        # To find it, a worker would write a trial file there, and leave it if killed just then.
+        # Otherwise `tempfile` writes a test file, which stays if the worker is killed just then.
         tempfile.tempdir = self.temporary
         sys.path[:], sys.argv[:] = self.path, self.arguments
         for name in os.environ.keys() - self.environment.keys():
@@ -47,6 +56,21 @@ class CallerEnvironment(NamedTuple):
         if _CallersFiles not in sys.meta_path:
             sys.meta_path.append(_CallersFiles)
         importlib.invalidate_caches()
+
+
+@contextmanager
+def working_in(environment: CallerEnvironment | None) -> Iterator[None]:
+    """In a worker: the block of one task. None means that the environment has not changed."""
+    with suppress(IndexError, OSError):
+        os.chdir(_working_folder.pop())
+    if environment is not None:
+        environment.adopt()
+    try:
+        yield
+    finally:
+        if IDLE_FOLDER:
+            _working_folder.append(os.getcwd())
+            os.chdir(IDLE_FOLDER)
 
 
 class Observer:
@@ -96,7 +120,7 @@ class Observer:
 
 
 def _spec_of(module: object) -> object:
-    """Not by `getattr`, which would wake a module that loads lazily. Some only pose as modules."""
+    """A module's spec, or None for another object. `getattr` would load a lazy module."""
     if not issubclass(type(module), ModuleType):
         return None
     return vars(ModuleType)["__dict__"].__get__(module).get("__spec__")

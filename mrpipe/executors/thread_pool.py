@@ -12,11 +12,11 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, cast
 
 from mrpipe.engine.executor import Executor
+from mrpipe.engine.scheduling.import_deadlock import check_for_import_deadlock
 from mrpipe.engine.tasks.report import Report
 from mrpipe.errors import WorkerError
 
@@ -34,13 +34,13 @@ class InterruptSafeFuture(Future[Report]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.bell: SimpleQueue[None] | None = None
+        self.wakeup: SimpleQueue[None] | None = None
         self.on_cancel: Callable[[], None] = lambda: None
         self._outcome: Report | BaseException | None = None
         self._unclaimed = [True]
 
     def claim(self) -> bool:
-        """True for just one of the thread that would run the task and one that would cancel it."""
+        """True only for the first to ask: the thread that runs the task, or one that cancels it."""
         try:
             return self._unclaimed.pop()
         except IndexError:
@@ -54,8 +54,8 @@ class InterruptSafeFuture(Future[Report]):
 
     def finish(self, outcome: Report | BaseException) -> None:
         self._outcome = outcome
-        if (bell := self.bell) is not None:
-            bell.put(None)
+        if (wakeup := self.wakeup) is not None:
+            wakeup.put(None)
         if isinstance(outcome, Report):
             self.set_result(outcome)
         else:
@@ -71,13 +71,15 @@ class InterruptSafeFuture(Future[Report]):
 
 
 def some_done(futures: Collection[Future[Report]], seconds: float) -> list[Future[Report]]:
-    """Those of the tickets that are done, as soon as any is, or after `seconds`."""
-    bell: SimpleQueue[None] = SimpleQueue()
+    """Those of the futures that are done, as soon as any is, or after `seconds`."""
+    wakeup: SimpleQueue[None] = SimpleQueue()
     for future in futures:
-        cast(InterruptSafeFuture, future).bell = bell
+        cast(InterruptSafeFuture, future).wakeup = wakeup
     if not any(future.done() for future in futures):
-        with suppress(Empty):
-            bell.get(timeout=seconds)
+        try:
+            wakeup.get(timeout=seconds)
+        except Empty:
+            check_for_import_deadlock()
     return [future for future in futures if future.done()]
 
 
@@ -90,17 +92,19 @@ class Slot(ABC):
     def run(self, item: Any) -> Report: ...
 
     def prepare(self) -> None:  # noqa: B027
-        """On its own thread, before the first task."""
+        """Called on the slot's own thread, before its first task. It must not raise."""
 
     def interrupt(self) -> bool:
-        """From another thread: end the current task, and say whether that is possible."""
+        """Called from another thread to end the current task. Returns whether that is possible."""
         return False
 
     def leave(self) -> None:  # noqa: B027
-        """On its own thread, after the last task."""
+        """Called on the slot's own thread, after its last task."""
 
 
 class ThreadPool:
+    """One thread for each slot, all serving one queue."""
+
     def __init__(self, slots: Sequence[Slot]) -> None:
         self.slots = slots
         self.pid = os.getpid()
@@ -155,7 +159,7 @@ class ThreadPool:
 
 
 class PooledExecutor(Executor):
-    """An executor whose crew starts on first use, and ends at the latest when it is dropped."""
+    """An executor whose threads start on first use, and end at the latest when it is dropped."""
 
     _pool: ThreadPool | None = None
 

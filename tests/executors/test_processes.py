@@ -25,7 +25,9 @@ from mrpipe import (
     map_values,
     mapreducer,
 )
+from tests.executors.forking import assert_workers_end_though_a_fork_lives
 from tests.scripts import eventually, is_gone, run_script, start_script
+from tests.shared import ROOT
 
 DATA = dict(enumerate(range(100)))
 pids = map_values(lambda _: time.sleep(0.02) or os.getpid())
@@ -353,6 +355,56 @@ def test_workers_do_not_outlive_a_killed_caller(wait, tmp_path):
         workers = busy_workers(tmp_path)
         caller.kill()
     assert eventually(lambda: all(map(is_gone, workers)))
+
+
+@pytest.mark.parametrize("executor", ["Processes(1)", "Dask(workers=1)"])
+def test_workers_do_not_outlive_a_killed_caller_that_has_forked(executor, tmp_path):
+    assert_workers_end_though_a_fork_lives(executor, tmp_path)
+
+
+@pytest.mark.parametrize("flags", [[], ["-I"]])
+def test_workers_share_one_hash_seed_also_after_one_is_replaced(flags, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    script = f"""
+        import os, sys
+        sys.path.insert(0, {str(ROOT)!r})
+        from mrpipe import Processes, map_values
+
+        def hashed(n):
+            if n == 5 and not os.path.exists("died"):
+                os.mkdir("died")
+                os._exit(1)
+            return os.getpid(), hash("text")
+
+        with Processes(2):
+            pids, hashes = zip(*map_values(hashed)({{n: n for n in range(9)}}).values())
+        print(len(set(pids)) > 1, len(set(hashes)))
+    """
+    assert run_script(script, tmp_path, *flags, "script.py").stdout == "True 1\n"
+
+
+def test_a_missing_dependency_of_the_workers_is_an_error(monkeypatch):
+    monkeypatch.setitem(sys.modules, "multiprocess.connection", None)
+    with Processes(1), pytest.raises(WorkerError, match=r"could not be started.*multiprocess"):
+        map_values(abs)({0: 0})
+
+
+@pytest.mark.parametrize("executor", ["Threaded(2)", "Pool(ThreadPoolExecutor(2))"])
+def test_a_task_that_imports_the_module_that_is_running_it_is_an_error(executor, tmp_path):
+    (tmp_path / "eager.py").write_text(
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "from mrpipe import *\n"
+        f"map_values(lambda _: __import__('eager') and 0)({{0: 0}}, executor={executor})"
+    )
+    script = """
+        import os, mrpipe
+        try:
+            import eager
+        except mrpipe.WorkerError as error:
+            print(error, flush=True)
+            os._exit(0)
+    """
+    assert "cannot import the module 'eager'" in run_script(script, tmp_path).stdout
 
 
 def test_workers_outlive_the_thread_that_started_them():

@@ -175,7 +175,7 @@ FIRST_IMPORT = """
         return max(library["num_threads"] for library in threadpoolctl.threadpool_info())
 
     with {executor}:
-        assert "numpy" not in sys.modules
+        assert "numpy" not in sys.modules or "distributed" in sys.modules
         print(*set(map_values(threads)(dict.fromkeys(range(4))).values()), threads(0))
     print(type(sys.modules["numpy"].__loader__).__name__)
 """
@@ -183,7 +183,14 @@ FIRST_IMPORT = """
 
 @pytest.mark.parametrize(
     ("executor", "variable"),
-    [("Sequential()", ""), ("Threaded(2)", ""), ("Processes(1)", ""), ("Processes(1)", "2")],
+    [
+        ("Sequential()", ""),
+        ("Threaded(2)", ""),
+        ("Threaded(2)", "2"),
+        ("Processes(1)", ""),
+        ("Processes(1)", "2"),
+        ("Dask(workers=1)", "2"),
+    ],
 )
 def test_numpy_that_a_task_first_imports_has_one_thread_unless_the_user_chose(
     executor, variable, tmp_path, monkeypatch

@@ -35,7 +35,7 @@ def call_off_main_thread(function: Callable[..., T], *arguments: Any) -> T:
     def start() -> None:
         # A bare thread would do, but those that a pool starts from one become daemons.
         try:
-            threading.Thread(target=call, name="mrpipe-shelter", daemon=False).start()
+            threading.Thread(target=call, name="mrpipe-call", daemon=False).start()
         except RuntimeError as error:
             outcomes.put(error)
 

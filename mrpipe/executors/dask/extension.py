@@ -11,7 +11,7 @@ import pickle
 import sys
 from collections import deque
 from collections.abc import Collection, Coroutine, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from secrets import randbits
 from time import monotonic
@@ -24,7 +24,7 @@ from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import LostBlockError
 from mrpipe.executors.delivery import Delivery, Receiver, Value
-from mrpipe.executors.environment import CallerEnvironment
+from mrpipe.executors.environment import CallerEnvironment, working_in
 
 T = TypeVar("T")
 
@@ -43,6 +43,8 @@ class _ClientState:
 
 
 class WorkerExtension:
+    """One for each Dask worker, made when the first message from mrpipe arrives."""
+
     def __init__(self, worker: Any) -> None:
         self.worker = worker
         self.clients: dict[str, _ClientState] = {}
@@ -87,7 +89,7 @@ class WorkerExtension:
             return None
 
     def answer(self, numbers: Sequence[int], delete: bool = False) -> Any:
-        """The handler, for other workers and the caller."""
+        """Handle a request for blocks from another worker or from the caller."""
         from distributed.protocol import to_serialize
 
         if delete:
@@ -131,7 +133,7 @@ def extension_of(worker: Any) -> WorkerExtension:
 
 
 def on_loop(worker: Any, work: Coroutine[Any, Any, T]) -> T:
-    """From a task's thread."""
+    """From a task's thread, run `work` on the worker's event loop and wait for its result."""
     return asyncio.run_coroutine_threadsafe(work, worker.loop.asyncio_loop).result()
 
 
@@ -184,8 +186,9 @@ def _run(fields: dict[str, Any]) -> bytes | None:
     if (task := on_loop(worker, _prepared(worker, remote_task))) is None:
         return None
     extension, environment = extension_of(worker), remote_task.caller_environment
-    if environment is not None and environment != extension.adopted:
-        environment.adopt()
+    folder: AbstractContextManager[None] = nullcontext()
+    if environment is not None:
+        folder = working_in(None if environment == extension.adopted else environment)
         extension.adopted = environment
     state = worker.state.tasks[remote_task.key]
 
@@ -195,7 +198,8 @@ def _run(fields: dict[str, Any]) -> bytes | None:
 
     task.tick = give_up
     try:
-        report = task()
+        with folder:
+            report = task()
     except Abandoned:
         return None
     except KeyboardInterrupt as interrupt:  # From user code. It would close the worker.

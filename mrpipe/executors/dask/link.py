@@ -82,7 +82,7 @@ class Link:
         return self.client.status == "running" and self.pid == os.getpid() and not self._closed
 
     def refresh(self) -> None:
-        """Before a run, and so before it has blocks that replacing the workers would lose."""
+        """Bring the workers up to date before a run, which then has no blocks to lose."""
         with self._lock:
             self._follow()
         self.measure()
@@ -160,7 +160,7 @@ class Link:
             self._start(chore, lambda _: None)
 
     def tidy(self, chore: Call[Any]) -> None:
-        """As `soon`, but wait for it a moment."""
+        """Clean up as `soon` does, but wait a moment for it to end."""
         ended: SimpleQueue[object] = SimpleQueue()
         with suppress(WorkerError, Empty):
             self._start(chore, ended.put)
@@ -193,8 +193,8 @@ class Link:
         self._loop.call_soon_threadsafe(lambda: self._begin(work).add_done_callback(then))
 
     def _begin(self, work: Call[T]) -> asyncio.Future[T]:
-        """On the loop."""
-        future = self._busy[work] = _heeded(work)
+        """Start `work`. Only the event loop's thread may call this."""
+        future = self._busy[work] = _quiet_future(work)
         future.add_done_callback(lambda _: self._busy.pop(work))
         return future
 
@@ -284,7 +284,9 @@ class Link:
             for patience in 2, None:
                 await future.exception()
                 # Never cancelled, for Dask shares one request among gathers. Releasing ends it.
-                gathering = _heeded(self.client.gather([future], errors="skip", asynchronous=True))
+                gathering = _quiet_future(
+                    self.client.gather([future], errors="skip", asynchronous=True)
+                )
                 if (await asyncio.wait([gathering], timeout=patience))[0]:
                     break
             answers: list[bytes | None] = gathering.result()
@@ -336,7 +338,7 @@ def _key(task: Task) -> str:
     return f"mrpipe-{task.phase}-{os.urandom(16).hex()}"
 
 
-def _heeded(work: Awaitable[T]) -> asyncio.Future[T]:
+def _quiet_future(work: Awaitable[T]) -> asyncio.Future[T]:
     """A future whose exception asyncio will not log if nobody is left waiting for it."""
     future = asyncio.ensure_future(work)
     future.add_done_callback(lambda done: done.cancelled() or done.exception())

@@ -7,7 +7,6 @@ other user of the machine. This one is a node in a process of its own, behind TL
 from __future__ import annotations
 
 import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,23 +17,20 @@ from distributed import Security
 
 from mrpipe.errors import WorkerError
 from mrpipe.executors.dask import node
-
-# Keeps the terminal's Ctrl-C for the caller alone.
-_APART: dict[str, Any] = {"start_new_session": True}
-if sys.platform == "win32":
-    _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+from mrpipe.executors.launching import keep_from_forks, own_process_group, start_python
 
 
 @contextmanager
 def local_cluster(workers: int, seconds: float) -> Iterator[tuple[str, Any]]:
-    """Its address and its keys."""
+    """Start the cluster, and give its address and its TLS keys."""
     security, output, heard = Security.temporary(), node.Output(), threading.Event()
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    process = subprocess.Popen(
-        node.command(node.SUPERVISE), stderr=subprocess.STDOUT, **pipes, **_APART
+    process = start_python(
+        node.SUPERVISE, {}, stderr=subprocess.STDOUT, **pipes, **own_process_group()
     )
     stdin, stdout = process.stdin, process.stdout
     assert stdin and stdout
+    keep_from_forks(stdin)
 
     def listen() -> None:
         with stdout:
@@ -57,5 +53,5 @@ def local_cluster(workers: int, seconds: float) -> Iterator[tuple[str, Any]]:
     finally:
         output.muted = True
         with suppress(OSError), stdin:
-            stdin.write(b"\n")  # Closing is not enough if a forked child has the pipe too.
+            stdin.write(b"\n")  # Closing is not enough if native code has forked.
         process.wait()

@@ -23,7 +23,8 @@ from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any
 
-from mrpipe.executors.processes.worker import python_command
+from mrpipe.engine.tasks.native_threads import VARIABLES
+from mrpipe.executors.launching import hash_seed, start_python
 from mrpipe.text import printable
 
 SUPERVISE = "from mrpipe.executors.dask.node import supervise; supervise()"
@@ -39,19 +40,21 @@ _CONFIG = {
     "distributed.scheduler.worker-ttl": None,  # A long call that holds the GIL is not a death.
     "distributed.worker.daemon": False,  # A mapper may start processes.
     "distributed.worker.profile.enabled": False,
+    # `start_python` has set these, unless the user has chosen a number of threads.
+    **{f"distributed.nanny.pre-spawn-environ.{name}": None for name in VARIABLES.values()},
 }
 
 
 def orders(security: Any, workers: int, scheduler: str | None, host: str | None) -> bytes:
-    """With no `scheduler` to join, the node starts one on `host`, or where SSH reached it."""
+    """The line that tells a node what to start.
+
+    With no `scheduler` to join, the node starts one on `host`, or where SSH reached it.
+    """
     keys = {"cert": security.tls_ca_file, "key": security.tls_worker_key}
     fields = {"workers": workers, "scheduler": scheduler, "host": host, **keys}
-    return json.dumps(fields).encode() + b"\n"
-
-
-def command(code: str) -> list[str]:
-    # multiprocessing's tracker frees the semaphores of a killed nanny, and need not say so.
-    return python_command(code, "-W", "ignore:resource_tracker:UserWarning")
+    variables = {name: os.environ[name] for name in VARIABLES.values() if name in os.environ}
+    variables["PYTHONHASHSEED"] = hash_seed()
+    return json.dumps({"variables": variables, "fields": fields}).encode() + b"\n"
 
 
 class Output:
@@ -76,6 +79,7 @@ class Output:
 
 
 def supervise() -> None:
+    """Start the server process. When the caller says so or dies, end it and all that it started."""
     import psutil
 
     given, over = sys.stdin.buffer.readline(), threading.Event()
@@ -83,8 +87,15 @@ def supervise() -> None:
         signal.signal(getattr(signal, name), lambda *_: over.set())
     scratch = tempfile.mkdtemp(prefix="mrpipe-")
     try:
-        environment = {**os.environ, "DASK_TEMPORARY_DIRECTORY": scratch, "PYTHONUNBUFFERED": "1"}
-        server = psutil.Popen(command(_SERVE), stdin=subprocess.PIPE, env=environment)
+        variables = json.loads(given)["variables"]
+        variables |= {"DASK_TEMPORARY_DIRECTORY": scratch, "PYTHONUNBUFFERED": "1"}
+        # The caller reads this output as UTF-8. On Windows a pipe would get the ANSI code page.
+        variables["PYTHONIOENCODING"] = "utf-8:backslashreplace"
+        # multiprocessing's tracker frees the semaphores of a killed nanny, and need not say so.
+        quiet = "-W", "ignore:resource_tracker:UserWarning"
+        server = start_python(_SERVE, variables, *quiet, stdin=subprocess.PIPE)
+        assert server.stdin
+        process = psutil.Process(server.pid)
         try:
             server.stdin.write(given)
             server.stdin.flush()
@@ -93,8 +104,8 @@ def supervise() -> None:
                 pass
         finally:
             with suppress(psutil.Error):
-                server.suspend()  # So that no nanny starts a worker meanwhile.
-                descendants = server.children(recursive=True)
+                process.suspend()  # So that no nanny starts a worker meanwhile.
+                descendants = process.children(recursive=True)
                 server.kill()
                 _end(descendants)
             server.communicate()
@@ -120,16 +131,26 @@ def _end(processes: list[Any]) -> None:
 
 
 def _when_stdin_moves(then: Callable[[], object]) -> None:
+    """Call `then` when more comes on stdin, or when it closes.
+
+    On Windows, while a read of stdin is waiting, loading a library or starting a process that
+    shares that stdin blocks too. So the pipe is first moved to a private descriptor.
+    """
+    pipe = os.dup(0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
     def watch() -> None:
         with suppress(OSError):
-            os.read(0, 1)
+            os.read(pipe, 1)
         then()
 
     threading.Thread(target=watch, daemon=True).start()
 
 
 def serve() -> None:
-    given = json.loads(sys.stdin.buffer.readline())
+    """Run the scheduler and the workers' nannies."""
+    given = json.loads(sys.stdin.buffer.readline())["fields"]
     _when_stdin_moves(lambda: os._exit(1))  # The supervisor was killed.
     import dask.config
     from distributed.compatibility import asyncio_run
@@ -165,6 +186,8 @@ async def _serve(
     common["host"] = unparse_host_port(get_ip(get_address_host(scheduler)))
     own = {"nthreads": 1, "memory_limit": MEMORY_LIMIT // workers, "silence_logs": logging.WARNING}
     nannies = [Nanny(scheduler, **own, **common) for _ in range(workers)]
+    for nanny in nannies:  # Dask would choose its own seed.
+        nanny.pre_spawn_env["PYTHONHASHSEED"] = os.environ["PYTHONHASHSEED"]
     servers += await asyncio.gather(*nannies)
     os.write(1, _READY + scheduler.encode() + b"\n")
     await asyncio.gather(*(server.finished() for server in servers))

@@ -24,6 +24,7 @@ from distributed.utils import LoopRunner
 
 from mrpipe.errors import WorkerError
 from mrpipe.executors.dask import node
+from mrpipe.executors.launching import keep_from_forks
 from mrpipe.extras import require
 from mrpipe.io.files.places import PathLike
 from mrpipe.text import printable
@@ -43,7 +44,7 @@ class Login(NamedTuple):
 
 @contextmanager
 def ssh_cluster(hosts: Sequence[str], login: Login, seconds: float) -> Iterator[tuple[str, Any]]:
-    """Its address and its keys. The first host also runs the scheduler."""
+    """Start the cluster, and give its address and its TLS keys. The first host has the scheduler."""
     deployment, runner = _Deployment(login, seconds), LoopRunner()
     runner.start()
     try:
@@ -98,6 +99,13 @@ class _Deployment:
             await Cluster._close(self._cluster)
 
 
+class _Socket:
+    """asyncio's socket objects cannot be referred to weakly, and this can."""
+
+    def __init__(self, socket: Any) -> None:
+        self.fileno = socket.fileno if socket else lambda: -1
+
+
 class _Node(Process):  # type: ignore[misc]
     def __init__(
         self,
@@ -139,6 +147,8 @@ class _Node(Process):  # type: ignore[misc]
         self.connection = await asyncssh.connect(self.host, **_connect_options(login))
         if self._closing:  # Ctrl-C came while it was connecting.
             return self.connection.abort()  # type: ignore[no-any-return]
+        self._socket = _Socket(self.connection.get_extra_info("socket"))
+        keep_from_forks(self._socket)
         python = os.fspath(login.remote_python or sys.executable)
         python = f".{python[1:]}" if python.startswith("~/") else python  # SSH starts at home.
         self.proc = await self.connection.create_process(

@@ -17,37 +17,32 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from mrpipe.code.users_code import PACKAGE_FOLDER
 from mrpipe.executors.delivery import Delivery, Receiver
-from mrpipe.executors.environment import CallerEnvironment
-
-
-def python_command(code: str, *more_flags: str) -> list[str]:
-    """Runs `code` with this interpreter, its flags and its `sys.path`, and with this mrpipe."""
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    path = [entry for entry in sys.path if isinstance(entry, str)]
-    home = os.path.dirname(PACKAGE_FOLDER)
-    boot = f"import sys; sys.path[:] = sys.argv[1:]; {code}"
-    return [sys.executable, *flags, *more_flags, "-c", boot, *path, home]
+from mrpipe.executors.environment import CallerEnvironment, working_in
+from mrpipe.executors.launching import hash_seed, keep_from_forks, own_process_group, start_python
 
 
 class Worker:
-    """The caller's side. The worker never reads from `_lifeline`: it ends when that closes."""
+    """The caller's side. Nothing is written to `_lifeline`: the worker ends when it closes."""
 
     def __init__(self, environment: dict[str, str] | None = None) -> None:
         from multiprocess.connection import Pipe
 
         self.pipe, far = Pipe()
         watched, self._lifeline = Pipe(duplex=False)
+        keep_from_forks(self._lifeline)
         handles = [far.fileno(), watched.fileno()]
-        command = python_command(f"from {__name__} import serve; serve(*{handles})")
         with far, watched:
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, env=environment, **_apart(handles)
+            self.process = start_python(
+                f"from {__name__} import serve; serve(*{handles})",
+                environment or {"PYTHONHASHSEED": hash_seed()},
+                stdin=subprocess.DEVNULL,
+                **_passing(handles),
+                **own_process_group(),
             )
 
     def has_answer(self, seconds: float) -> bool:
-        """The pipe's own `poll` builds a selector each time, which a small job would notice."""
+        """Wait that long for an answer. The pipe's own `poll` is too slow for small jobs."""
         if sys.platform == "win32":
             return bool(self.pipe.poll(seconds))
         poller = select.poll()
@@ -59,7 +54,7 @@ class Worker:
         with suppress(OSError):
             if sys.platform == "win32":
                 self.process.kill()
-            elif not self._lifeline.closed:  # After that, its number may be another's.
+            elif not self._lifeline.closed:  # After that, its id may have been reused.
                 os.killpg(self.process.pid, signal.SIGKILL)
 
     def close(self, patience: float = 0) -> str:
@@ -75,16 +70,13 @@ class Worker:
         return next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
 
 
-def _apart(handles: list[int]) -> dict[str, Any]:
-    """Pass on only these handles, and keep the terminal's Ctrl-C for the caller alone."""
+def _passing(handles: list[int]) -> dict[str, Any]:
+    """Options for `subprocess.Popen` that pass on only these handles."""
     if sys.platform == "win32":
         for handle in handles:
             os.set_handle_inheritable(handle, True)
-        return {
-            "startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
-            "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP,
-        }
-    return {"pass_fds": handles, "start_new_session": True}
+        return {"startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles})}
+    return {"pass_fds": handles}
 
 
 def serve(pipe_handle: int, lifeline_handle: int) -> None:
@@ -111,11 +103,10 @@ def _answer(
 ) -> bytes:
     """The pickled report, or a pickled None if the task has to be sent again with its values."""
     receiver.drop(freed)
-    if environment is not None:
-        environment.adopt()
     task = receiver.unpack(delivery)
     try:
-        return pickle.dumps(task and task(), protocol=5)
+        with working_in(environment):
+            return pickle.dumps(task and task(), protocol=5)
     except KeyboardInterrupt as interrupt:  # Raised by user code: no signal comes this way.
         return pickle.dumps(interrupt)
     finally:

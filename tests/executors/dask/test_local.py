@@ -29,6 +29,11 @@ def test_it_listens_on_loopback_behind_tls(dask):
     assert [address.startswith("tls://") for address in addresses] == [True] * 3
 
 
+def test_its_workers_hash_text_as_other_workers_do(dask, processes):
+    [expected] = map_values(hash)({0: "text"}, executor=processes).values()
+    assert list(dask.client.run(hash, "text").values()) == [expected] * 2
+
+
 def test_a_stage_that_runs_again_sees_what_a_step_in_the_caller_changed(
     dask, monkeypatch, tmp_path
 ):
@@ -104,6 +109,13 @@ def test_a_script_needs_no_main_guard_and_its_workers_follow_it(tmp_path):
     *lines, pid = done.stdout.splitlines()
     assert lines == ["top", "{0: 2} True", "{0: (101, 'red')}", "{0: 1101}"]
     assert is_gone(int(pid)) and "Traceback" not in done.stderr
+
+
+def test_a_worker_can_print_any_text_whatever_the_encoding_of_its_pipe(monkeypatch, capsys):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")  # As on Windows.
+    with Dask(workers=1):
+        map_values(print)({0: "é → ü"})
+        eventually(lambda: "é → ü" in capsys.readouterr().err)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")

@@ -16,6 +16,7 @@ from distributed import Client, Security
 
 from mrpipe import Dask, Memcached, WorkerError, folds, mapreducer, read_text
 from tests.cluster_jobs import GROUPS, NUMBERS, group, worker_pids
+from tests.executors.forking import assert_workers_end_though_a_fork_lives
 from tests.scripts import eventually, start_script
 from tests.servers import HOST, OTHER_HOST, listening, program
 from tests.shared import GUTENBERG_TOP_TEN, shared_data
@@ -41,6 +42,7 @@ def test_a_cluster_is_safe_by_default_and_leaves_nothing(sshd, capfd):
         assert group(NUMBERS) == GROUPS
         client, processes = executor.client, sshd.pythons()
         assert len(worker_pids(executor) & {process.pid for process in processes}) == 3
+        assert len(set(client.run(hash, "text").values())) == 1
 
         key = client.security.tls_worker_key.splitlines()[3]
         shown = [" ".join([*p.cmdline(), *p.environ().values()]) for p in processes]
@@ -81,6 +83,10 @@ def test_nothing_outlives_a_caller_that_is_killed(sshd, tmp_path):
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
+def test_workers_do_not_outlive_a_killed_caller_that_has_forked(sshd, tmp_path):
+    assert_workers_end_though_a_fork_lives(f"Dask.over_ssh({HOST!r}, **{sshd.login!r})", tmp_path)
+
+
 @pytest.mark.skipif(OTHER_HOST == "localhost", reason="a key is also known by its address")
 def test_an_unknown_host_is_named_and_the_hosts_before_it_are_stopped(sshd):
     known = Path(sshd.login["known_hosts"])
@@ -98,7 +104,7 @@ def test_no_spelling_of_known_hosts_turns_the_check_off(sshd, tmp_path):
             group(NUMBERS, executor=executor)
 
 
-def test_a_wrong_key_or_python_is_told_its_fix(sshd, tmp_path):
+def test_a_wrong_key_or_python_gets_a_message_with_the_fix(sshd, tmp_path):
     asyncssh.generate_private_key("ssh-ed25519").write_private_key(tmp_path / "key")
     with pytest.raises(WorkerError, match=f"on {HOST}: it refused the login"):
         group(NUMBERS, executor=Dask.over_ssh(HOST, **{**sshd.login, "key": tmp_path / "key"}))
