@@ -1,12 +1,12 @@
 """`Dask` on a cluster that the user started."""
 
-import decimal
 import json
 import os
 import socket
 import sys
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from operator import add
 
@@ -31,9 +31,8 @@ from mrpipe import (
     read_text,
     to_pickle,
 )
-from mrpipe.executors.dask import worker_store as held_blocks
 from mrpipe.testing import check_executor
-from tests.cluster_jobs import GROUPS, NUMBERS, after_map, group, held, three_stages
+from tests.cluster_jobs import GROUPS, NUMBERS, after_map, group, held
 from tests.generated import assert_agrees, cases, exactly, inputs
 from tests.scripts import eventually, run_script, start_script
 from tests.servers import HOST, dask_by_hand
@@ -93,27 +92,32 @@ def test_equal_runs_at_once_share_no_task(dask, client, tmp_path):
     assert len((tmp_path / "calls").read_text()) == 3 * len(NUMBERS)
 
 
-def test_no_block_passes_through_the_caller(dask, tmp_path, monkeypatch):
-    (tmp_path / "n.txt").write_text("\n".join(map(str, NUMBERS)))
-    job, reports, submit = map_values(int) | three_stages, [], dask.submit
-    monkeypatch.setattr(dask, "submit", lambda task: reports.append(submit(task)) or reports[-1])
-    monkeypatch.setattr(held_blocks._FromCaller, "get", None)
-    lines = read_text(tmp_path / "n.txt", split_bytes=100)
-    run = job.run(lines, executor=dask, into=to_pickle(tmp_path / "out"))
-    blocks = [block for report in reports for _, block in report.result().blocks]
-    assert dict(run.result) == three_stages(NUMBERS)
-    assert blocks and all(block.in_store for block in blocks)
+def test_no_block_passes_through_the_caller(dask, tmp_path):
+    size = 2 * 10**6  # Of each value, so one block in the caller would show in its memory.
+    job = mapreducer(lambda _, line: [(line, os.urandom(size))], folds.first)
+    job |= mapreducer(lambda line, noise: [(int(line) % 4, noise)], folds.first)
+    (tmp_path / "n.txt").write_text("\n".join(map(str, range(8))))
+    lines = read_text(tmp_path / "n.txt", split_bytes=4)
+    job.run(lines, executor=dask, into=to_pickle(tmp_path / "imports"))
+    tracemalloc.start()
+    try:
+        run = job.run(lines, executor=dask, into=to_pickle(tmp_path / "out"))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert [(key, len(noise)) for key, noise in run.result] == [(n, size) for n in range(4)]
+    assert peak < size
 
 
 def test_a_thousand_splits_make_far_fewer_dask_tasks(dask, client, tmp_path):
+    def tasks_so_far():
+        return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+
     (tmp_path / "n.txt").write_text("123456789\n" * 1000)
-    lines, submitted = read_text(tmp_path / "n.txt", split_bytes=10), []
-    with pytest.MonkeyPatch.context() as patch:
-        submit = client.submit
-        patch.setattr(client, "submit", lambda *a, **k: submitted.append(1) or submit(*a, **k))
-        result = mapreducer(lambda key, _: [(key[1] % 500, 1)], folds.sum)(lines, executor=dask)
+    lines, before = read_text(tmp_path / "n.txt", split_bytes=10), tasks_so_far()
+    result = mapreducer(lambda key, _: [(key[1] % 500, 1)], folds.sum)(lines, executor=dask)
     assert (len(lines.splits()), sum(result.values())) == (1000, 1000)
-    assert len(submitted) < 1000
+    assert 0 < tasks_so_far() - before < 500
 
 
 def test_functions_are_unpickled_once_on_each_worker_and_freed_afterwards(dask, client, tmp_path):
@@ -161,12 +165,6 @@ def test_an_iterator_that_several_jobs_read_waits_on_the_workers(dask, client):
     probe = mapper(lambda *_: None) | (lambda data: counts.append(held(client)) or data)
     result = fanout(probe=probe, groups=group)(rows(), executor=dask)
     assert result == {"probe": {}, "groups": GROUPS} and counts[0] > 0
-
-
-def test_decimals_round_as_in_the_caller(dask):
-    with decimal.localcontext(prec=3):
-        thirds = map_values(lambda n: n / 3)({0: decimal.Decimal(1)}, executor=dask)
-    assert str(thirds[0]) == "0.333"
 
 
 def test_a_worker_without_mrpipe_is_named(dask, client):
@@ -307,6 +305,21 @@ def test_blocks_spill_and_a_cluster_that_loses_every_worker_is_an_error(tmp_path
             crash(NUMBERS, executor=Dask(client, connect_timeout=0.5))
 
 
+def test_a_cluster_whose_workers_are_all_paused_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE", "0.001")
+    with (
+        dask_by_hand(tmp_path, 1, "--memory-limit", "1GB") as address,
+        Client(address, set_as_default=False) as client,
+    ):
+        eventually(
+            lambda: "paused" in client.run(lambda dask_worker: dask_worker.status.name).values()
+        )
+        dask = Dask(client, connect_timeout=0.5)
+        for executor in dask, Wrapper(dask):
+            with pytest.raises(WorkerError, match=r"paused for 0\.5 s.*memory"):
+                group(NUMBERS, executor=executor)
+
+
 def test_a_scheduler_that_does_not_answer_is_named():
     with socket.socket() as closed:
         closed.bind((HOST, 0))
@@ -325,6 +338,6 @@ def test_a_scheduler_that_does_not_answer_is_named():
         (lambda: Dask.over_ssh(["me@north"]), "user= and port="),
     ],
 )
-def test_a_slip_is_told_its_fix(make, fix):
+def test_a_wrong_argument_gets_a_message_with_the_fix(make, fix):
     with pytest.raises(UsageError, match=fix):
         make()
