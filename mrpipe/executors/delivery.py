@@ -39,8 +39,8 @@ class Delivery(NamedTuple):
 class Sender:
     """Remembers what has been sent. It calls `free(name)` when the caller drops a sent value.
 
-    A value that is dropped and later sent again gets a new name, so messages may overtake each
-    other without harm.
+    A value that is dropped and later sent again gets a new name. So a late message to free the old
+    name cannot remove the new value.
     """
 
     def __init__(self, free: Callable[[str], object]) -> None:
@@ -91,7 +91,7 @@ class Receiver:
         self.values: dict[str, Pickled] = {}
 
     def keep(self, values: Iterable[Value]) -> None:
-        """A value whose needs are missing is left out, so that its task asks for everything."""
+        """Store these values. One whose needs are missing is left out, and so is sent again."""
         for name, state, needs in values:
             if name not in self.values and self._has(needs):
                 self.values[name] = _rebuilt(state, tuple(self.values[each] for each in needs))

@@ -37,9 +37,10 @@ class CallerEnvironment(NamedTuple):
     arguments: list[str]
     files: dict[str, str]  # Where the caller found each top-level module.
     recursion_limit: int
-    per_worker: frozenset[str]
+    per_worker: frozenset[str]  # The tokens of the `per_worker` values that the caller still has.
 
     def adopt(self) -> None:
+        """In a worker: make this process's state match the caller's."""
         if self.folder is not None:
             os.chdir(self.folder)
         # Otherwise `tempfile` writes a test file, which stays if the worker is killed just then.
@@ -60,7 +61,7 @@ class CallerEnvironment(NamedTuple):
 
 @contextmanager
 def working_in(environment: CallerEnvironment | None) -> Iterator[None]:
-    """In a worker: the block of one task. None means that the environment has not changed."""
+    """In a worker: run a task in the caller's environment. None means that it has not changed."""
     with suppress(IndexError, OSError):
         os.chdir(_working_folder.pop())
     if environment is not None:
@@ -74,7 +75,7 @@ def working_in(environment: CallerEnvironment | None) -> Iterator[None]:
 
 
 class Observer:
-    """Looks at the caller's process. While nothing changes, it returns the same object."""
+    """Reads the caller's environment. Until something changes, `look` returns the same object."""
 
     def __init__(self) -> None:
         self._generation = 0
@@ -99,9 +100,10 @@ class Observer:
         return self._last
 
     def _look_at_modules(self) -> None:
-        """A module that was reloaded, or dropped and imported again, has a new spec.
+        """Raise the generation if a module was reloaded, or dropped and imported again.
 
-        Either also moves it to the end of `sys.modules`, which is far quicker to see.
+        Such a module has a new spec. It also moves to the end of `sys.modules`, so the specs are
+        compared only when that order, or the last module's spec, has changed.
         """
         now: list[object] = list(sys.modules.values())
         now.append(_spec_of(now[-1]))

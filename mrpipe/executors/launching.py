@@ -1,4 +1,8 @@
-"""What all processes that mrpipe starts have in common: their command, environment and lifeline."""
+"""How mrpipe starts a Python process, and makes sure that it ends with the caller.
+
+Each such process watches a lifeline: a pipe or socket whose other end only the caller holds. The
+system closes that end when the caller dies, and the process then ends itself.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,8 @@ def start_python(
 
     `variables` are added to the environment, and `options` are those of `subprocess.Popen`.
     """
-    # -E and -I would make it ignore its hash seed, so here the other variables are left out.
+    # With -E or -I the process would ignore PYTHONHASHSEED. To the same effect as those flags, it
+    # inherits none of the caller's PYTHON* variables.
     equivalents = {"-E": [], "-I": ["-s", "-P"]}
     own_flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     own_flags = [new for flag in own_flags for new in equivalents.get(flag, [flag])]
@@ -66,12 +71,12 @@ _lifelines: WeakSet[_File] = WeakSet()
 
 
 def keep_from_forks(lifeline: _File) -> None:
-    """Workers end when this pipe or socket closes, so a fork of the caller must not hold it open."""
+    """Close this lifeline in every fork of the caller, where it would keep the workers alive."""
     _lifelines.add(lifeline)
 
 
 def _let_go_of_lifelines() -> None:
-    # The descriptor stays in use, so that the object that owns it can still close it.
+    # Each descriptor is pointed at the null device, so that its owner can still close it.
     for lifeline in list(_lifelines):
         with suppress(OSError, ValueError), open(os.devnull, "wb") as nothing:
             os.dup2(nothing.fileno(), lifeline.fileno(), inheritable=False)

@@ -28,8 +28,8 @@ SHUT_DOWN = "The executor was shut down while a job was running on it."
 class InterruptSafeFuture(Future[Report]):
     """A future whose lock the calling thread never takes.
 
-    Ctrl-C can strike inside `Future`'s methods and leave that lock held, and the thread that comes
-    to set the result would then wait for ever.
+    Ctrl-C inside one of `Future`'s methods can leave that lock held, and the thread that sets the
+    result would then wait for ever.
     """
 
     def __init__(self) -> None:
@@ -84,7 +84,7 @@ def some_done(futures: Collection[Future[Report]], seconds: float) -> list[Futur
 
 
 class Slot(ABC):
-    """What one thread does with a task. `future` is that of the task that it has now."""
+    """One thread's way to run tasks. `future` belongs to the task that it is running."""
 
     future: Future[Report] | None = None
 
@@ -98,7 +98,7 @@ class Slot(ABC):
         """Called from another thread to end the current task. Returns whether that is possible."""
         return False
 
-    def leave(self) -> None:  # noqa: B027
+    def close(self) -> None:  # noqa: B027
         """Called on the slot's own thread, after its last task."""
 
 
@@ -140,7 +140,7 @@ class ThreadPool:
             while self._serve_one(slot):
                 pass
         finally:
-            slot.leave()
+            slot.close()
 
     def _serve_one(self, slot: Slot) -> bool:
         if (entry := self._queue.get()) is None:

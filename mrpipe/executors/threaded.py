@@ -34,9 +34,9 @@ class Threaded(PooledExecutor):
         return self._enqueue(partial(copy_context().run, task))
 
     def _new_slot(self) -> Slot:
-        return _Caller()
+        return _InThread()
 
 
-class _Caller(Slot):
+class _InThread(Slot):
     def run(self, item: Callable[[], Report]) -> Report:
         return item()

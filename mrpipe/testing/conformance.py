@@ -32,7 +32,7 @@ _NUMBERS = {n: n for n in range(60)}
 def check_executor(executor: Executor, *, timeout: float = 60) -> None:
     """Raise `RuleError` unless `executor` keeps every promise, each within `timeout` seconds.
 
-    It harms no worker, and leaves the executor running.
+    It kills no worker, and leaves the executor running.
 
     >>> from mrpipe import Threaded
     >>> with Threaded(2) as threads:
@@ -55,13 +55,13 @@ def check_executor(executor: Executor, *, timeout: float = 60) -> None:
             got, expected = _first_difference(got, expected)
             raise RuleError(
                 f"{broken}\n  expected: {show(expected)}\n  it gave:  {show(got)}\nsubmit(task) "
-                "must call that very task, and put its report, unchanged, on that task's future.",
+                "must call the task that it is given, and set its report as the future's result.",
                 "executor",
             )
 
 
 def _started(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-    """On a daemon thread, so that an executor that hangs cannot hang the caller or its exit."""
+    """Start the call on a daemon thread, so that an executor that hangs cannot hang the caller."""
     future: Future[Any] = Future()
 
     def run() -> None:
@@ -135,7 +135,7 @@ def _is_plain(key: object) -> bool:
 
 
 def _classes(executor: Executor) -> GotAndExpected:
-    """Instances of a class that workers cannot import come home as that class."""
+    """Instances of a class that workers cannot import reach the caller as that class."""
 
     @dataclass(frozen=True)
     class Box:
@@ -167,7 +167,7 @@ def _composition(executor: Executor) -> GotAndExpected:
 
 
 def _fresh_code(executor: Executor) -> GotAndExpected:
-    """Each run uses its own functions and data, however like the last run's they look."""
+    """Each run uses its own functions and data, even if they look like the last run's."""
     factor = [0]
     job: AnyJob = map_values(lambda n: n * factor[0])
     got = []

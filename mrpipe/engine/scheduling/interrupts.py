@@ -1,10 +1,11 @@
 """Calling code that Ctrl-C must not cut short.
 
-Ctrl-C can strike just after a future or a pool has taken one of its locks, and leave it held. The
-thread that comes for that lock next would wait for ever. But it strikes only the main thread.
+`KeyboardInterrupt` can be raised just after a future or a pool has taken one of its locks. The lock
+then stays held, and the next thread that needs it waits for ever. Python raises it only in the main
+thread, so such calls are safe on any other.
 
-On Python 3.14 even `with lock:` is not safe from it. So mrpipe's own locks are all re-entrant, and
-the main thread gets past one that it has left held.
+On Python 3.14 this can happen even in `with lock:`. So mrpipe's own locks are all re-entrant, and
+the main thread can take one again that it has left held.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ def call_off_main_thread(function: Callable[..., T], *arguments: Any) -> T:
             outcomes.put(error)
 
     def start() -> None:
-        # A bare thread would do, but those that a pool starts from one become daemons.
+        # If the call ran on a `_thread` thread, the threads that a pool starts would be daemons.
         try:
             threading.Thread(target=call, name="mrpipe-call", daemon=False).start()
         except RuntimeError as error:

@@ -18,8 +18,8 @@ from mrpipe.text import show
 
 Record = dict[str, Any]
 
-#: Matches the modules and loggers that a worker's own threads use.
-MACHINERY = r"(distributed|tornado|asyncio)(\.|$)"
+#: Matches the modules and loggers of the libraries that run a Dask worker.
+WORKER_LIBRARIES = r"(distributed|tornado|asyncio)(\.|$)"
 
 _of_task: ContextVar[list[Record] | None] = ContextVar("mrpipe.logs", default=None)
 _running: dict[int, list[Record]] = {}
@@ -35,7 +35,7 @@ class Levels(NamedTuple):
 
 
 def levels() -> Levels:
-    if _forwarding:  # This process works for another one, so that one's levels count.
+    if _forwarding:  # This process is a worker, so its caller's levels count.
         return _forwarding[-1]
     known = [logging.root, *logging.root.manager.loggerDict.copy().values()]
     loggers = [each for each in known if isinstance(each, logging.Logger)]
@@ -54,7 +54,7 @@ def replay(records: Iterable[Record]) -> None:
 
 @contextmanager
 def collected_in(records: list[Record]) -> Iterator[None]:
-    """In a worker: the block of one task."""
+    """In a worker: add what the task in this `with` block logs to `records`."""
     _running[id(records)], token = records, _of_task.set(records)
     try:
         yield
@@ -103,11 +103,14 @@ def forwarded(callers: Levels) -> Iterator[None]:
 
 
 def _records_of_task(logger: str) -> list[Record] | None:
-    """Those of this thread's task. Another thread is taken to work for the only task that runs."""
+    """The list that collects this thread's log records, or None if it works for no task.
+
+    A thread that is not a task's own is assumed to work for the running task, if there is just one.
+    """
     if id(records := _of_task.get()) in _running:
         return records
     running = list(_running.values())
-    return running[0] if len(running) == 1 and not re.match(MACHINERY, logger) else None
+    return running[0] if len(running) == 1 and not re.match(WORKER_LIBRARIES, logger) else None
 
 
 def _lineage(name: str) -> Iterator[str]:

@@ -36,9 +36,10 @@ def with_one_thread(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 class _Limiter:
-    """Some libraries keep a count for each thread, and some keep one for the whole process.
+    """Sets each loaded library's thread count to one while tasks run, and restores it afterwards.
 
-    The first kind is put back when the thread's task ends, and the second when the last task does.
+    Some libraries keep a count for each thread, and some keep one for the whole process. The first
+    kind is restored when the thread's task ends, and the second when the last task does.
     """
 
     def __init__(self) -> None:
@@ -86,13 +87,14 @@ class _Limiter:
 
 
 def _scan() -> dict[str, Any]:
+    """The BLAS and OpenMP libraries that this process has loaded, by path."""
     if sys.platform == "emscripten":  # It has no threads.
         return {}
     from threadpoolctl import ThreadpoolController
 
     class Quiet(ThreadpoolController):  # type: ignore[misc]
         def _warn_if_incompatible_openmp(self) -> None:
-            """The user did not ask, and may have turned warnings into errors."""
+            """Do not warn: the user did not ask for this scan, and warnings may be errors."""
 
     return {library.filepath: library for library in Quiet().lib_controllers}
 
@@ -123,7 +125,8 @@ def _restore(counts: dict[Any, int]) -> None:
 class _AfterImport:
     """An import finder that calls `then()` after each import outside the standard library.
 
-    Imports that such a module makes in turn count as part of its own.
+    A task may be the first to import NumPy, which loads BLAS. If the imported module imports
+    others, `then()` is called only once, at the end.
     """
 
     def __init__(self, then: Callable[[], None]) -> None:

@@ -33,7 +33,7 @@ _PROGRAM = os.urandom(8)  # With the process id, this tells one process from all
 
 
 class Setting(NamedTuple):
-    """`read()` gives a value that pickles, and `using(value)` is a block in which it holds."""
+    """`read()` gives a value that pickles, and `with using(value):` applies it for a while."""
 
     read: Callable[[], Any]
     using: Callable[[Any], AbstractContextManager[Any]]
@@ -49,7 +49,7 @@ class Settings:
 
     @classmethod
     def of_caller(cls) -> Settings:
-        """While nothing changes it returns the same object, which is then pickled only once."""
+        """The current settings. Until one changes this is the same object, and is pickled once."""
         now = cls((_PROGRAM, os.getpid()), _read(_OF_THREAD), _read(_OF_PROCESS))
         if (latest := cls._latest) is None or latest._values != now._values:
             cls._latest = latest = now
@@ -151,7 +151,7 @@ def _decimal_context() -> dict[str, Any]:
 
 
 def _of_numpy(name: str, read: Callable[[Any], Any], defaults: dict[str, Any]) -> Setting:
-    """`numpy.<name>` is the setting's block. Only a changed value makes a worker import NumPy."""
+    """A setting that `with numpy.<name>(...)` applies. A default value does not import NumPy."""
 
     def read_if_imported() -> dict[str, Any] | None:
         numpy = sys.modules.get("numpy")
@@ -210,11 +210,17 @@ def _set_locale(values: dict[str, str]) -> None:
 Filter = tuple[str, Any, tuple[str, str], Any, int]
 
 # A worker's own threads must go on working when the caller has turned warnings into errors.
-_SPARED: Filter = ("ignore", None, ("builtins", "Warning"), re.compile(logs.MACHINERY), 0)
+_IGNORE_LIBRARIES: Filter = (
+    "ignore",
+    None,
+    ("builtins", "Warning"),
+    re.compile(logs.WORKER_LIBRARIES),
+    0,
+)
 
 
 def _warning_filters() -> list[Filter]:
-    """Categories are given by name, so that a worker need not import their modules."""
+    """The filters, with categories by name, so that a worker need not import their modules."""
     filters = getattr(warnings, "_get_filters", lambda: warnings.filters)()
     return [
         (action, text, (category.__module__, category.__qualname__), module, line)
@@ -238,7 +244,7 @@ def _category(module: str, name: str) -> type:
 
 @lru_cache(1)
 def _usable(filters: tuple[Filter, ...]) -> Sequence[Any]:
-    """Cached, so that a warning that was shown once is not shown again by every task."""
+    """The filters as `warnings` takes them. The cache keeps each task from repeating a warning."""
     with warnings.catch_warnings():  # This makes Python forget which warnings it has shown.
         pass
     return [
@@ -250,7 +256,7 @@ def _usable(filters: tuple[Filter, ...]) -> Sequence[Any]:
 @contextmanager
 def _using_filters(filters: list[Filter]) -> Iterator[None]:
     before = warnings.filters
-    warnings.filters = list(_usable(tuple(dict.fromkeys([_SPARED, *filters]))))
+    warnings.filters = list(_usable(tuple(dict.fromkeys([_IGNORE_LIBRARIES, *filters]))))
     try:
         yield
     finally:

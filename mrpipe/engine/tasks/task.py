@@ -23,8 +23,9 @@ class Task:
     """A picklable callable that returns a `Report`. It is safe to run again, or twice at once.
 
     `shared` holds the user's functions, and is the same for a whole stage. `label` names the task's
-    input for messages. No failure of the task can rank before `earliest_rank`. `settings` are the
-    caller's, and are None for a task that runs in the calling thread.
+    input for messages. When several tasks fail, the run raises the failure of the lowest rank, and
+    `earliest_rank` is the lowest that this task's could have. `settings` are the caller's, and are
+    None for a task that runs in the calling thread.
     """
 
     function: Callable[..., None]
@@ -50,7 +51,7 @@ class Task:
             with callers_program(self.shared, self.arguments), ExitStack() as stack:
                 shared = self.shared.open()
                 block_io, room, measures, *arguments = self.arguments.open()
-                # These come after the imports, which the caller also made before it set anything.
+                # Unpickling imports modules. As in the caller, the settings come after that.
                 if self.settings is not None:
                     stack.enter_context(self.settings.applied(report.logs))
                 if not nested:

@@ -96,7 +96,9 @@ class Dask(Executor):
         if not names or not all(isinstance(name, str) and name for name in names):
             raise UsageError(f"over_ssh takes a list of host names, not {show(hosts)}.")
         if named := [name for name in names if "@" in name or name.count(":") == 1]:
-            raise UsageError(f"{show(named[0])} is more than a host. Pass user= and port= apart.")
+            raise UsageError(
+                f"{show(named[0])} is not a plain host name. Pass user= and port= separately."
+            )
         executor = cls(workers=len(names), connect_timeout=connect_timeout, **options)
         from mrpipe.executors.dask.ssh import Login, ssh_cluster
 
@@ -124,7 +126,8 @@ class Dask(Executor):
         return Resources(memory, self.store or WorkerMemory(link), task_seconds)
 
     def submit(self, task: Task) -> Future[Report]:
-        # A stage stays with its link, so that a shutdown fails it and starts no new cluster.
+        # A stage keeps the link of its first task. After a shutdown it fails, and does not start
+        # a new cluster.
         with self._linking:
             link = self._links[task.shared] = self._links.get(task.shared) or self._linked()
         return link.submit(task)
@@ -177,7 +180,7 @@ class Dask(Executor):
 
         if isinstance(self._target, Client):
             if self._target.status != "running":
-                raise WorkerError("The Dask client is closed. Make a new one, and a Dask(client).")
+                raise WorkerError("The Dask client is closed. Pass a new client to Dask(client).")
             return self._target
         target, keys = (
             started.enter_context(self._deploy()) if self._deploy else (self._target, None)
@@ -207,6 +210,10 @@ def _check_target(client: Any, workers: int | None) -> None:
             "cluster on this machine use Dask(workers=4), or for hosts, Dask.over_ssh(hosts)."
         )
     if workers is not None:
-        raise UsageError("workers= is for a cluster that Dask() starts. Scale yours with Dask.")
+        raise UsageError(
+            "workers= is for a cluster that Dask() starts. Scale yours with its own scale() method."
+        )
     if getattr(client, "asynchronous", False):
-        raise UsageError("A job blocks, so Dask needs a client made without asynchronous=True.")
+        raise UsageError(
+            "Dask needs a client made without asynchronous=True, since a job waits for its result."
+        )

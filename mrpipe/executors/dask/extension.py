@@ -1,7 +1,7 @@
 """What mrpipe keeps on a Dask worker: each caller's functions and blocks.
 
-Blocks lie in the worker's own `data`, so that Dask spills them to disk as it does its results.
-That mapping belongs to the worker's event loop, and tasks reach it through there.
+Blocks are kept in the worker's own `data`, so that Dask spills them to disk as it does its results.
+That mapping belongs to the worker's event loop, so a task's thread uses it only through that loop.
 """
 
 from __future__ import annotations
@@ -49,7 +49,8 @@ class WorkerExtension:
         self.worker = worker
         self.clients: dict[str, _ClientState] = {}
         self.adopted: CallerEnvironment | None = None
-        self._dropped: deque[str] = deque(maxlen=1000)  # A cancelled task may come later.
+        # Recently dropped tokens, since a cancelled task may still store something under one.
+        self._dropped: deque[str] = deque(maxlen=1000)
         self._sweeping: asyncio.Task[None] | None = None
         worker.extensions[NAME], worker.handlers[NAME] = self, self.answer
 
@@ -164,8 +165,8 @@ async def wait_for_end(keys: Collection[str], seconds: float, dask_worker: Any) 
 class RemoteTask:
     """A task on its way to a Dask worker. Unpickling it runs it.
 
-    So the scheduler sees only `pickle.loads` and bytes: it can mistake no data for a task or a
-    key, and needs nothing installed.
+    So the scheduler sees only `pickle.loads` and bytes. It cannot mistake the user's data for a
+    task or a key, and it does not need mrpipe.
     """
 
     delivery: Delivery
@@ -208,7 +209,7 @@ def _run(fields: dict[str, Any]) -> bytes | None:
 
 
 async def _prepared(worker: Any, remote_task: RemoteTask) -> Task | None:
-    # The scheduler must hear of this before the task can crash, or another would get the blame.
+    # Tell the scheduler which task starts before it can crash, so that the error names this one.
     worker.log_event(worker.address, {STARTED: remote_task.key})
     deadline = monotonic() + 0.1
     while worker.batched_stream.buffer and monotonic() < deadline:

@@ -52,25 +52,25 @@ class _Running:
 
 
 class Link:
-    """`started` holds what is to be stopped with the link.
+    """Sends tasks through a Dask client. Closing the link also closes what is in `started`.
 
     With `observer`, workers take on the caller's environment. Tasks fail once the cluster has had
-    no working worker for `patience` seconds.
+    no working worker for `timeout` seconds.
     """
 
     def __init__(
-        self, client: Any, started: ExitStack, observer: Observer | None, patience: float
+        self, client: Any, started: ExitStack, observer: Observer | None, timeout: float
     ) -> None:
         self.client, self.pid = client, os.getpid()
         self.threads = self.memory = 0
-        self._patience = patience
+        self._timeout = timeout
         self._watchdog: asyncio.Future[None] | None = None
         self._loop = client.loop.asyncio_loop
         self._started, self._observer = started, observer
         self._generation = observer.look().generation if observer else 0
         self._seen: WeakKeyDictionary[Pickled, CallerEnvironment | None] = WeakKeyDictionary()
         self._tokens: set[str] = set()
-        self._sender = Sender(lambda token: self.soon(self.drop([token])))
+        self._sender = Sender(lambda token: self.clean_up_later(self.drop([token])))
         self._sending: dict[str, asyncio.Future[None]] = {}
         self._remote_tasks: dict[Future[Report], _Running] = {}
         self._busy: dict[Call[Any], asyncio.Future[Any]] = {}
@@ -117,11 +117,11 @@ class Link:
         return future
 
     def cancel(self, futures: Collection[Future[Report]]) -> None:
-        """A thread cannot be killed, but a task checks between records whether it is wanted."""
+        """Ask these tasks to stop. A thread cannot be killed, so each checks between records."""
         if running := list(filter(None, map(self._remote_tasks.get, futures))):
             self._stop([each.work for each in running])
             keys = [each.remote_task.key for each in running]
-            self.tidy(self.on_workers(extension.wait_for_end, keys, _SECONDS_OF_GRACE))
+            self.clean_up(self.on_workers(extension.wait_for_end, keys, _SECONDS_OF_GRACE))
 
     def own(self, token: str) -> str:
         """Note that workers keep something under this token, until `drop` or `close`."""
@@ -137,11 +137,12 @@ class Link:
     async def on_workers(
         self, function: Callable[..., Any], *arguments: Any, workers: list[str] | None = None
     ) -> dict[str, Any]:
-        """Each worker's answer, or its exception."""
+        """Call `function` on the workers, and return each one's answer or exception."""
         run = partial(self.client.run, workers=workers, on_error="return", asynchronous=True)
         return dict(await run(function, *arguments))
 
     def call(self, work: Call[T]) -> T:
+        """Run `work` on the client's event loop, and wait for its result."""
         ended: SimpleQueue[asyncio.Future[T]] = SimpleQueue()
         try:
             self._start(work, ended.put)
@@ -154,19 +155,20 @@ class Link:
             self._stop([work])
         raise self.broken()
 
-    def soon(self, chore: Call[Any]) -> None:
+    def clean_up_later(self, work: Call[Any]) -> None:
         """Clean up in the background. On a cluster that is gone there is nothing to clean."""
         with suppress(WorkerError):
-            self._start(chore, lambda _: None)
+            self._start(work, lambda _: None)
 
-    def tidy(self, chore: Call[Any]) -> None:
-        """Clean up as `soon` does, but wait a moment for it to end."""
+    def clean_up(self, work: Call[Any]) -> None:
+        """Clean up as `clean_up_later` does, but wait a moment for it to end."""
         ended: SimpleQueue[object] = SimpleQueue()
         with suppress(WorkerError, Empty):
-            self._start(chore, ended.put)
+            self._start(work, ended.put)
             ended.get(timeout=_SECONDS_OF_GRACE)
 
     def broken(self) -> WorkerError:
+        """The error for a task or a call that the link can no longer carry out."""
         if self._closed:
             return WorkerError(SHUT_DOWN)
         return WorkerError(
@@ -177,12 +179,13 @@ class Link:
     def close(self) -> None:
         if self.pid != os.getpid():  # A forked child owns none of this.
             return
-        if threading.current_thread().name == "IO loop":  # Collected there. It must not block.
+        # The garbage collector may call this on the event loop's thread, which must not block.
+        if threading.current_thread().name == "IO loop":
             return threading.Thread(target=self.close).start()
         with self._started:
             self._sender.close()
             if self._tokens:
-                self.tidy(self.drop(list(self._tokens)))
+                self.clean_up(self.drop(list(self._tokens)))
             self._closed = True
             self._stop(self._busy)
 
@@ -216,7 +219,7 @@ class Link:
         """While there are tasks, fail them if no worker can run them for too long."""
         last_working = monotonic()
         while self._remote_tasks:
-            await asyncio.sleep(min(1, self._patience))
+            await asyncio.sleep(min(1, self._timeout))
             try:
                 workers = await self._workers()
             except OSError:
@@ -225,8 +228,8 @@ class Link:
                 worker["metrics"].get("task_counts", {}).get("executing") for worker in workers
             ):
                 last_working = monotonic()
-            elif monotonic() - last_working > self._patience:
-                self._fail_all(_stalled(bool(workers), self._patience))
+            elif monotonic() - last_working > self._timeout:
+                self._fail_all(_stalled(bool(workers), self._timeout))
                 last_working = monotonic()
 
     def _fail_all(self, error: WorkerError) -> None:
@@ -251,7 +254,7 @@ class Link:
             extension.receive, self.client.id, pickle.dumps(values, protocol=5)
         )
         for address, answer in answers.items():
-            # A worker that has just died is passed over. Its successor will ask.
+            # A worker that has just died is passed over. Its replacement will ask for the values.
             if not isinstance(answer, OSError) and answer != sys.version_info[:2]:
                 cause = show(answer) if isinstance(answer, Exception) else "another Python"
                 raise WorkerError(
@@ -279,15 +282,15 @@ class Link:
         """The pickled report, or None if the task never began and has to be sent again."""
         future = self._submit(remote_task.key, pickle.dumps(remote_task, protocol=5))
         try:
-            # If a worker dies just as its result is fetched, the scheduler dials it for half a
-            # minute, though the task has long run again. So after a while, ask a second time.
-            for patience in 2, None:
+            # If a worker dies just as its result is fetched, the scheduler tries to reach it for
+            # half a minute, though the task has run again. So after a while, ask a second time.
+            for seconds in 2, None:
                 await future.exception()
-                # Never cancelled, for Dask shares one request among gathers. Releasing ends it.
+                # Do not cancel this: Dask shares one request among gathers. `release` ends it.
                 gathering = _quiet_future(
                     self.client.gather([future], errors="skip", asynchronous=True)
                 )
-                if (await asyncio.wait([gathering], timeout=patience))[0]:
+                if (await asyncio.wait([gathering], timeout=seconds))[0]:
                     break
             answers: list[bytes | None] = gathering.result()
             if answers:
@@ -298,7 +301,7 @@ class Link:
         finally:
             future.release()
         if isinstance(error, KilledWorker):
-            # Dask gives up on the tasks that only waited on the dying worker, too.
+            # Dask also fails tasks that were only queued on that worker. Those are sent again.
             events = await self.client.scheduler.events(topic=error.last_worker.address)
             begun = {each.get(extension.STARTED) for _, each in events if isinstance(each, dict)}
             if begun - {None} and remote_task.key not in begun:
@@ -334,7 +337,7 @@ def _stalled(paused: bool, seconds: float) -> WorkerError:
 
 
 def _key(task: Task) -> str:
-    """Unique, so that Dask merges no two tasks."""
+    """A new key for the task. Dask would merge two tasks that had the same one."""
     return f"mrpipe-{task.phase}-{os.urandom(16).hex()}"
 
 

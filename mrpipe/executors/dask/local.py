@@ -43,11 +43,11 @@ def local_cluster(workers: int, seconds: float) -> Iterator[tuple[str, Any]]:
     try:
         threading.Thread(target=listen, name="mrpipe-cluster", daemon=True).start()
         with suppress(OSError):  # It has ended, and its output says why.
-            stdin.write(node.orders(security, workers, None, "127.0.0.1"))
+            stdin.write(node.start_message(security, workers, None, "127.0.0.1"))
             stdin.flush()
         ended = heard.wait(seconds)
         if output.address is None:
-            cause = output.last_words() if ended else f"connect_timeout={seconds:g} s has passed"
+            cause = output.last_lines() if ended else f"connect_timeout={seconds:g} s has passed"
             raise WorkerError(f"The local Dask cluster did not start: {cause}")
         yield output.address, security
     finally:

@@ -1,8 +1,8 @@
 """One machine's part of a cluster that mrpipe starts: a Dask scheduler, workers, or both.
 
-Its orders, keys included, come as one line on stdin, and it lives until more comes or stdin
-closes. So no command line shows a key, and nothing outlives the caller. A small supervisor does
-the waiting and the cleaning up, so that those work whatever state Dask is in.
+A node reads its settings and TLS keys as one line on stdin, and ends when more comes or stdin
+closes. So no command line shows a key, and nothing outlives the caller. Dask runs in a child of a
+small supervisor process, which can end it and clean up whatever state Dask is in.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ _CONFIG = {
 }
 
 
-def orders(security: Any, workers: int, scheduler: str | None, host: str | None) -> bytes:
+def start_message(security: Any, workers: int, scheduler: str | None, host: str | None) -> bytes:
     """The line that tells a node what to start.
 
     With no `scheduler` to join, the node starts one on `host`, or where SSH reached it.
@@ -58,7 +58,7 @@ def orders(security: Any, workers: int, scheduler: str | None, host: str | None)
 
 
 class Output:
-    """A node's output, in the caller: kept until it says that it is up, and then passed on."""
+    """A node's output, in the caller. It is kept until the node is up, and then goes to stderr."""
 
     def __init__(self) -> None:
         self.address: str | None = None
@@ -74,7 +74,7 @@ class Output:
             with suppress(AttributeError, OSError, ValueError):
                 sys.stderr.write(line.decode(errors="replace"))
 
-    def last_words(self) -> str:
+    def last_lines(self) -> str:
         return printable(" ".join(b" ".join(self._last).decode(errors="replace").split()))
 
 
@@ -99,7 +99,7 @@ def supervise() -> None:
         try:
             server.stdin.write(given)
             server.stdin.flush()
-            _when_stdin_moves(over.set)
+            _on_input_or_end(over.set)
             while not over.wait(0.2) and server.poll() is None:
                 pass
         finally:
@@ -130,7 +130,7 @@ def _end(processes: list[Any]) -> None:
             sleep(0.01)
 
 
-def _when_stdin_moves(then: Callable[[], object]) -> None:
+def _on_input_or_end(then: Callable[[], object]) -> None:
     """Call `then` when more comes on stdin, or when it closes.
 
     On Windows, while a read of stdin is waiting, loading a library or starting a process that
@@ -151,7 +151,7 @@ def _when_stdin_moves(then: Callable[[], object]) -> None:
 def serve() -> None:
     """Run the scheduler and the workers' nannies."""
     given = json.loads(sys.stdin.buffer.readline())["fields"]
-    _when_stdin_moves(lambda: os._exit(1))  # The supervisor was killed.
+    _on_input_or_end(lambda: os._exit(1))  # The supervisor was killed.
     import dask.config
     from distributed.compatibility import asyncio_run
     from distributed.config import get_loop_factory

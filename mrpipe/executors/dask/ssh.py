@@ -1,8 +1,8 @@
 """A Dask cluster on hosts that SSH reaches.
 
-Dask's `SSHCluster` is a `SpecCluster` of SSH processes, and so is this. The process differs: the
-stock one puts its options and the whole Dask config on a command line, waits without limit for a
-log line, and outlives a killed caller. This one starts a node.
+Like Dask's `SSHCluster`, this is a `SpecCluster` of SSH processes. Dask's own process puts its
+options and the whole Dask config on a command line, waits without limit for a log line, and
+outlives a killed caller. So this one runs `node.py` on each host.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ class Login(NamedTuple):
 
 @contextmanager
 def ssh_cluster(hosts: Sequence[str], login: Login, seconds: float) -> Iterator[tuple[str, Any]]:
-    """Start the cluster, and give its address and its TLS keys. The first host has the scheduler."""
+    """Start the cluster, and give its address and TLS keys. The first host has the scheduler."""
     deployment, runner = _Deployment(login, seconds), LoopRunner()
     runner.start()
     try:
@@ -77,7 +77,7 @@ class _Deployment:
             shutdown_on_close=False,
             shutdown_scheduler=False,
         )
-        # Started apart, so that its error arrives as it is.
+        # The first node is started here, because `SpecCluster` would wrap its error.
         cluster.scheduler = await _Node(**first["options"])
         address: str = cluster.scheduler.external_address
         try:
@@ -100,7 +100,7 @@ class _Deployment:
 
 
 class _Socket:
-    """asyncio's socket objects cannot be referred to weakly, and this can."""
+    """Wraps an asyncio socket for `keep_from_forks`, which needs a weak reference to it."""
 
     def __init__(self, socket: Any) -> None:
         self.fileno = socket.fileno if socket else lambda: -1
@@ -118,7 +118,7 @@ class _Node(Process):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         self.host, self.deployment, self.output = host, deployment, node.Output()
-        self._orders = node.orders(deployment.security, workers, scheduler, None)
+        self._start_message = node.start_message(deployment.security, workers, scheduler, None)
         self._listening: asyncio.Task[None] | None = None
         self._closing = False
         deployment.nodes.append(self)
@@ -158,7 +158,7 @@ class _Node(Process):  # type: ignore[misc]
             request_pty=False,  # A terminal would echo the keys.
         )
         with suppress(OSError):  # It has ended, and its output says why.
-            self.proc.stdin.write(self._orders)
+            self.proc.stdin.write(self._start_message)
         while self.output.address is None:
             if not (line := await self.proc.stdout.readline()):
                 raise ChildProcessError(python)
@@ -178,7 +178,7 @@ class _Node(Process):  # type: ignore[misc]
     def _explain(self, error: Exception) -> str:
         if isinstance(error, ChildProcessError):
             return (
-                f"{printable(str(error))} ended there, saying: {self.output.last_words()}. Give "
+                f"{printable(str(error))} ended there, saying: {self.output.last_lines()}. Give "
                 'remote_python= a Python on that host which has mrpipe with its "dask" extra.'
             )
         if isinstance(error, TimeoutError):
@@ -194,7 +194,7 @@ class _Node(Process):  # type: ignore[misc]
 
 
 def _connect_options(login: Login) -> dict[str, Any]:
-    """What is not given is left to `~/.ssh`. asyncssh would read `known_hosts=None` as no check."""
+    """Only the options that were given, since `known_hosts=None` would turn off the host check."""
     options: dict[str, Any] = {"agent_forwarding": False, "keepalive_interval": 30}
     if login.user:
         options["username"] = login.user

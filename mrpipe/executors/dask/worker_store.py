@@ -33,6 +33,8 @@ class LostWorkerError(LostBlockError, WorkerError):
 
 @dataclass(frozen=True)
 class WorkerMemory(Store):
+    """The default store on Dask: the memory of the workers."""
+
     link: Link
 
     def open(self) -> RunStore:
@@ -41,7 +43,7 @@ class WorkerMemory(Store):
 
 @dataclass(frozen=True)
 class _FromCaller(RunStore):
-    """Goes through the scheduler, since that may be all that the caller can reach."""
+    """The store as the caller uses it: through the scheduler, which may be all that it reaches."""
 
     link: Link
     token: str
@@ -54,10 +56,10 @@ class _FromCaller(RunStore):
             yield from self.link.call(_fetch(batch, self._ask, self.link.client.scheduler))
 
     def delete(self, names: Sequence[Name]) -> None:
-        self.link.soon(self._delete(names))
+        self.link.clean_up_later(self._delete(names))
 
     def close(self) -> None:
-        self.link.tidy(self.link.drop([self.token]))
+        self.link.clean_up(self.link.drop([self.token]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _FromTask, (self.link.client.id, self.token)
@@ -82,6 +84,8 @@ class _FromCaller(RunStore):
 
 
 class _FromTask(RunStore):
+    """The store as a task uses it: it writes to its own worker, and reads from any."""
+
     def __init__(self, client: str, token: str) -> None:
         from distributed import get_worker
 
@@ -114,7 +118,7 @@ async def _fetch(names: Sequence[Name], read: Read, scheduler: Any) -> list[byte
     """Those blocks, with one request to each worker, all at once."""
     asked = {at: asyncio.ensure_future(read(at, numbers)) for at, numbers in _by_worker(names)}
     try:
-        # Dask would go on dialling a dead worker for half a minute. The scheduler knows sooner.
+        # Dask would try to reach a dead worker for half a minute. The scheduler knows sooner.
         pause = 0.25
         while (await asyncio.wait(asked.values(), timeout=pause))[1]:
             alive, pause = await scheduler.ncores(), min(2 * pause, 5)

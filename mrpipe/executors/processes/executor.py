@@ -73,7 +73,7 @@ class Processes(PooledExecutor):
     def cancel(self, futures: Collection[Future[Report]]) -> None:
         running = {future for future in futures if not future.cancel()}
         grace = monotonic() + _SECONDS_OF_GRACE
-        while running:  # To the end, so that none of them writes after the run has cleaned up.
+        while running:  # Wait for them all, so that none writes after the run has cleaned up.
             running.difference_update(some_done(running, 0.05))
             for slot in self._pool.slots if self._pool and monotonic() > grace else ():
                 if isinstance(slot, _Supervisor):
@@ -98,7 +98,7 @@ class _Supervisor(Slot):
         self._worker: Worker | None = None
         self._unwanted: Future[Report] | None = None
         self._closing = False
-        self._freed: list[str] = []  # Tokens of values that the worker may now drop.
+        self._freed: list[str] = []  # The names of values that the worker may now drop.
         self._sender = Sender(self._freed.append)
         self._forget()
 
@@ -118,7 +118,7 @@ class _Supervisor(Slot):
             try:
                 return self._attempt(task, caller_environment)
             except _Died:
-                started, how = self._ready, self._retire(patience=1)
+                started, how = self._ready, self._retire(seconds=1)
             except BaseException:
                 self._retire()
                 raise
@@ -138,6 +138,7 @@ class _Supervisor(Slot):
         )
 
     def abandon(self, futures: Collection[Future[Report]]) -> None:
+        """Kill the worker if it is running one of these tasks."""
         if (future := self.future) in futures:
             self._unwanted = future
             if (worker := self._worker) is not None:
@@ -149,8 +150,8 @@ class _Supervisor(Slot):
             self.abandon([future])
         return True
 
-    def leave(self) -> None:
-        self._retire(patience=1 if self._caller_environment else 0)
+    def close(self) -> None:
+        self._retire(seconds=1 if self._caller_environment else 0)
 
     def _attempt(self, task: Task, caller_environment: CallerEnvironment) -> Report:
         try:
@@ -186,11 +187,12 @@ class _Supervisor(Slot):
         return answer
 
     def _receive(self, worker: Worker, seconds: float | None, late: str) -> bytes:
+        """The worker's next message. `late` starts the error for one that takes over `seconds`."""
         start = monotonic()
         try:
             self._check_wanted()
             while not worker.has_answer(min(0.1, seconds or 1)):
-                # A child of the worker may hold the pipe open, so ask after the worker as well.
+                # A child of the worker may hold the pipe open, so check the process as well.
                 if worker.process.poll() is not None:
                     raise _Died
                 if seconds is not None and monotonic() - start > seconds:
@@ -204,10 +206,11 @@ class _Supervisor(Slot):
         if self._closing or self.future is self._unwanted:
             raise WorkerError(SHUT_DOWN)
 
-    def _retire(self, patience: float = 0) -> str:
+    def _retire(self, seconds: float = 0) -> str:
+        """End the worker, after at most `seconds`, and return how it ended."""
         worker, self._worker = self._worker, None
         self._forget()
-        return worker.close(patience) if worker else ""
+        return worker.close(seconds) if worker else ""
 
     def _forget(self) -> None:
         self._ready = False

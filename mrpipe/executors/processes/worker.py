@@ -23,7 +23,10 @@ from mrpipe.executors.launching import hash_seed, keep_from_forks, own_process_g
 
 
 class Worker:
-    """The caller's side. Nothing is written to `_lifeline`: the worker ends when it closes."""
+    """The caller's handle on one worker process. `environment` adds to its variables.
+
+    Nothing is written to `_lifeline`. The worker ends when that pipe closes.
+    """
 
     def __init__(self, environment: dict[str, str] | None = None) -> None:
         from multiprocess.connection import Pipe
@@ -50,18 +53,18 @@ class Worker:
         return bool(poller.poll(seconds * 1000))
 
     def kill(self) -> None:
-        """End it, and whatever its tasks started. Safe from any thread."""
+        """End the worker, and whatever its tasks started. Any thread may call this."""
         with suppress(OSError):
             if sys.platform == "win32":
                 self.process.kill()
             elif not self._lifeline.closed:  # After that, its id may have been reused.
                 os.killpg(self.process.pid, signal.SIGKILL)
 
-    def close(self, patience: float = 0) -> str:
-        """Give it `patience` seconds to end by itself, then kill it. Returns how it ended."""
+    def close(self, seconds: float = 0) -> str:
+        """Give the worker `seconds` to end by itself, then kill it. Returns how it ended."""
         self.pipe.close()
         with suppress(subprocess.TimeoutExpired):
-            self.process.wait(patience)
+            self.process.wait(seconds)
         self.kill()
         code = self.process.wait()
         self._lifeline.close()
@@ -107,7 +110,7 @@ def _answer(
     try:
         with working_in(environment):
             return pickle.dumps(task and task(), protocol=5)
-    except KeyboardInterrupt as interrupt:  # Raised by user code: no signal comes this way.
+    except KeyboardInterrupt as interrupt:  # From user code, since Ctrl-C does not reach a worker.
         return pickle.dumps(interrupt)
     finally:
         for stream in (sys.stdout, sys.stderr):
