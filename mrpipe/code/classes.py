@@ -2,6 +2,8 @@
 
 A class from `__main__` is pickled by value, with every global that its methods use. So the caller
 numbers such classes as it meets them, a task carries them once, and blocks hold only the numbers.
+A class of one of the user's modules goes by name. Tasks carry it too, so that its methods see the
+caller's globals in whichever stage they are called.
 """
 
 from __future__ import annotations
@@ -10,15 +12,17 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
-from mrpipe.code.pickling import Pickler, Unpickler
+from mrpipe.code.pickling import Pickler, Unpickler, meeting
+from mrpipe.code.users_code import is_users
 
 
 class Classes:
-    """Only the original learns new ones: a worker's copy could not tell the others."""
+    """The user's classes in one run. Only the caller's learns: a worker could not tell others."""
 
     def __init__(self, known: Iterable[tuple[int, type]] = (), learns: bool = True) -> None:
         self.known, self.learns = dict(known), learns
         self.numbers = {id(cls): number for number, cls in self.known.items()}
+        self.programs: dict[object, Any] = {}  # What they reach, packed once for many tasks.
 
     def learn(self, cls: type) -> None:
         self.known[id(cls)] = cls
@@ -34,6 +38,8 @@ class Classes:
         return unpickler.load()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if (met := meeting.get()) is not None:
+            met.run_classes = self
         return Classes, (list(self.known.items()), False)
 
 
@@ -43,9 +49,10 @@ class _Numbering(Pickler):
         self.classes = classes
 
     def class_recipe(self, cls: type, recipe: Any) -> Any:
-        if self.classes.learns:
+        by_name = recipe is NotImplemented
+        if self.classes.learns and (not by_name or is_users(cls.__module__)):
             self.classes.learn(cls)
-        number = self.classes.numbers.get(id(cls))
+        number = None if by_name else self.classes.numbers.get(id(cls))
         return recipe if number is None else (_numbered, (number,))
 
 

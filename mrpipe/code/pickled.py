@@ -3,50 +3,57 @@
 from __future__ import annotations
 
 import inspect
-import io
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import count
 from types import FunctionType, MethodType
 from typing import Any
+from weakref import WeakValueDictionary
 
-from mrpipe.code.pickling import Pickler, dumps, loads
+from mrpipe.code.following import following
+from mrpipe.code.markers import this_process
+from mrpipe.code.mentions import mentions
+from mrpipe.code.pickling import Met, dumps, loads, meeting
+from mrpipe.code.program import job_packages, pack_program
 from mrpipe.errors import SerializationError
 from mrpipe.text import name_of, show
 
 PER_WORKER = "Build it where it is used, with per_worker(factory)"
 
-_PREFIX, _numbers = os.urandom(8).hex(), count()
+_numbers, _functions_packed = count(), 0
+_large_parts: WeakValueDictionary[str, Pickled] = WeakValueDictionary()
 
 
 class Pickled:
     """A value for a task: as it is, or as bytes that any pickler can carry and `open` loads once.
 
-    `token` names a packed parcel, so that a worker that has it need not be sent it again.
+    `token` names the bytes, so that a worker that has them need not be sent them again.
     """
 
-    classes: Sequence[type] = ()  # Those that were packed by value.
+    classes: Sequence[type] = ()  # The user's classes that it reaches.
+    program: bytes = b""  # What its functions reach in the caller's modules.
     needs: Sequence[Pickled] = ()  # Large parts, which a worker should be sent only once.
     _first: Pickled | None = None
 
     def __init__(self, value: Any = None, data: bytes | None = None) -> None:
         self._value = value
         self.data = data
-        self.token = "" if data is None else f"{_PREFIX}-{os.getpid()}-{next(_numbers)}"
+        self.token = "" if data is None else f"{this_process()}-{next(_numbers)}"
 
     @classmethod
-    def packed(cls, value: Any) -> Pickled:
-        pickler = Pickler(file := io.BytesIO())
+    def packed(cls, value: Any, dumps: Callable[[Any], bytes] = dumps) -> Pickled:
+        """`value` for another process, with all that its functions reach in this one."""
+        watching = meeting.set(met := Met())
         try:
-            pickler.dump(value)
+            pickled = cls(data=dumps(value))
         except Exception as error:
             raise SerializationError(
                 f"{_culprit(value)}, which cannot be pickled for a worker ({error}). {PER_WORKER}."
             ) from None
-        pickled = cls(data=file.getvalue())
-        pickled.classes = pickler.copied
+        finally:
+            meeting.reset(watching)
+        pickled.program, pickled.needs, pickled.classes = _program_for(value, met)
         return pickled
 
     def open(self) -> Any:
@@ -55,18 +62,55 @@ class Pickled:
         return self._value
 
     def replace(self, earlier: Pickled) -> None:
-        """If the bytes are the same, take its name. Workers keep that while the first one lives."""
-        if self.data == earlier.data:
+        """If the bytes are the same, take its token. Workers keep it while the first lives."""
+        if (self.data, self.program) == (earlier.data, earlier.program):
             self.token, self._first = earlier.token, earlier._first or earlier
 
     def __getstate__(self) -> dict[str, Any]:
         data = self.data if self._value is None else self.data or dumps(self._value)
-        return {"_value": None, "data": data, "token": self.token}
+        state = {"_value": None, "data": data, "token": self.token}
+        return state | {"program": self.program, "needs": self.needs} if self.program else state
 
 
-def callers_program(shared: Pickled, arguments: Pickled) -> AbstractContextManager[None]:
-    """A task opens its two values, and runs, inside this block."""
-    return nullcontext()
+def callers_program(shared: Pickled, *others: Pickled) -> AbstractContextManager[None]:
+    """Inside this block, the modules of this process agree with those that these were packed in.
+
+    A task opens its values, and runs, inside it. In the caller's own process it changes nothing.
+    """
+    values = [each for each in (shared, *others) if each.program]
+    if not values:
+        return nullcontext()
+    large = {need.token: need.data or b"" for each in values for need in each.needs}
+    return following(shared.token, [each.program for each in values], large)
+
+
+def _program_for(value: object, met: Met) -> tuple[bytes, Sequence[Pickled], Sequence[type]]:
+    """A stage's functions are walked each time. The tasks that follow share one walk of theirs."""
+    global _functions_packed
+    if (classes := met.run_classes) is None:
+        _functions_packed += 1
+        return _packed_program(met, job_packages(value, met))
+    key = (_functions_packed, *met.named, *met.copied)
+    if (known := classes.programs.get(key)) is None:
+        known = _packed_program(met, ()), met  # Which keeps the objects of those ids alive.
+        classes.programs = {k: v for k, v in classes.programs.items() if k[0] == key[0]}
+        classes.programs[key] = known
+        for cls in known[0][2] if classes.learns else ():
+            classes.learn(cls)
+    return known[0]  # type: ignore[no-any-return]
+
+
+def _packed_program(
+    met: Met, packages: Collection[str]
+) -> tuple[bytes, Sequence[Pickled], Sequence[type]]:
+    program, large, classes = pack_program(met, packages)
+    return program, tuple(_large_part(*pair) for pair in large.items()), classes
+
+
+def _large_part(digest: str, data: bytes) -> Pickled:
+    part = Pickled(data=data)
+    part.token = digest
+    return _large_parts.setdefault(digest, part)
 
 
 def unpack(data: bytes, loads: Callable[[bytes], Any]) -> Any:
@@ -120,7 +164,8 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
                 yield name, cell.cell_contents
             except ValueError:  # Not assigned yet.
                 continue
-        yield from ((n, value.__globals__[n]) for n in _names(code) if n in value.__globals__)
+        space = value.__globals__
+        yield from ((name, space[name]) for name in mentions(code).globals if name in space)
         parameters = inspect.signature(value, follow_wrapped=False).parameters
         yield from ((name, parameter.default) for name, parameter in parameters.items())
     elif isinstance(value, MethodType):
@@ -132,8 +177,3 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
         yield from (("", item) for item in (value.values() if isinstance(value, dict) else value))
     else:
         yield from getattr(value, "__dict__", {}).items()
-
-
-def _names(code: Any) -> list[str]:
-    inner = (name for c in code.co_consts if inspect.iscode(c) for name in _names(c))
-    return [*code.co_names, *inner]

@@ -12,17 +12,21 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
-from types import CodeType, FunctionType
+from contextvars import ContextVar
+from functools import cached_property, lru_cache, partial, singledispatch
+from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
+from toolz import curry
 
+from mrpipe.code.markers import reduce_marker
 from mrpipe.pickling import _cached
 
 CACHED: Any = type(lru_cache(abs))
-_CODE = (type, FunctionType, CodeType, CACHED, cached_property)
+_CODE = (type, FunctionType, CodeType, CACHED, cached_property, ModuleType)
+_DISPATCHER_CODE = singledispatch(abs).__code__  # type: ignore[attr-defined]
 
 _defined_here: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
 _by_address: WeakValueDictionary[int, type] = WeakValueDictionary()
@@ -31,13 +35,27 @@ if hasattr(os, "register_at_fork"):  # In a forked worker, they are copies that 
     os.register_at_fork(after_in_child=_defined_here.clear)
 
 
+class Met:
+    """The functions, classes and modules that were pickled, by their `id`, except mrpipe's own."""
+
+    def __init__(self) -> None:
+        self.named: dict[int, Any] = {}  # Those that the reader has to import.
+        self.copied: dict[int, Any] = {}
+        self.run_classes: Any = None  # The run's `Classes`, which only a task's arguments hold.
+
+
+#: While this is set, every pickler adds to it. A job inside a value has a pickler of its own.
+meeting: ContextVar[Met | None] = ContextVar("mrpipe.meeting", default=None)
+
+
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: IO[bytes], protocol: int = 5) -> None:
+    """cloudpickle, and also markers, caches, curried functions and `singledispatch`."""
+
+    def __init__(self, file: IO[bytes], protocol: int = 5, **options: Any) -> None:
         # cloudpickle's table is a ChainMap, which is slow to ask about every object.
         own, registered = cloudpickle.Pickler.dispatch_table.maps
-        self.dispatch_table = {**registered, **own}
-        self.copied: list[type] = []
-        super().__init__(file, protocol)
+        self.dispatch_table = {**registered, **own, object: reduce_marker, curry: _reduce_curry}
+        super().__init__(file, protocol, **options)
 
     def reducer_override(self, obj: Any) -> Any:
         if not isinstance(obj, _CODE):
@@ -46,22 +64,50 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # cloudpickle drops the file's name, and a worker's traceback needs it.
             build, parts = self.dispatch_table[CodeType](obj)
             return build, tuple(obj.co_filename if p == "<dynamic-code>" else p for p in parts)
-        if isinstance(obj, CACHED) and not _is_importable(obj):
-            return _cached, (obj.__wrapped__, obj.cache_parameters())
         if type(obj) is cached_property:  # It holds a lock on Python 3.11.
             return cached_property, (obj.func,), {"attrname": obj.attrname}
-        if not isinstance(obj, (type, FunctionType)) or _is_ours(obj):
+        if isinstance(obj, cached_property) or (not isinstance(obj, ModuleType) and _is_ours(obj)):
             return NotImplemented
-        recipe = super().reducer_override(obj)
-        if recipe is NotImplemented or not isinstance(obj, type):
+        recipe = self._code_recipe(obj)
+        if (met := meeting.get()) is not None:
+            (met.named if recipe is NotImplemented else met.copied)[id(obj)] = obj
+        if not isinstance(obj, type):
             return recipe
-        _defined_here.setdefault(obj, True)
+        if recipe is not NotImplemented:
+            _defined_here.setdefault(obj, True)
         return self.class_recipe(obj, recipe)
 
+    def _code_recipe(self, obj: Any) -> Any:
+        if isinstance(obj, CACHED) and not _is_importable(obj):
+            return _cached, (obj.__wrapped__, obj.cache_parameters())
+        if is_dispatcher(obj) and not _is_importable(obj):
+            return singledispatch, (obj.__wrapped__,), dict(obj.registry), None, None, _register
+        return super().reducer_override(obj)
+
     def class_recipe(self, cls: type, recipe: Any) -> Any:
-        """How to pickle a class that cannot be imported, given cloudpickle's way."""
-        self.copied.append(cls)
+        """How to pickle a class. `recipe` is cloudpickle's way, or `NotImplemented` for by name."""
         return recipe
+
+
+def is_dispatcher(value: object) -> bool:
+    """Whether `functools.singledispatch` made this function."""
+    return type(value) is FunctionType and value.__code__ is _DISPATCHER_CODE
+
+
+def _register(dispatcher: Any, registry: dict[type, Any]) -> None:
+    """A stored class may hold a dispatcher, so this keeps its module and name."""
+    for cls, function in registry.items():
+        dispatcher.register(cls, function)
+
+
+def _reduce_curry(curried: Any) -> Any:
+    """toolz pickles a decorated function by its name, which a worker cannot look up in a script."""
+    if _travels_by_value(getattr(curried.func, "__module__", None)):
+        return partial(curry, **curried.keywords or {}), (curried.func, *curried.args)
+    recipe = curried.__reduce__()
+    if (met := meeting.get()) is not None and isinstance(recipe[1][1], str):
+        met.named[id(curried.func)] = curried.func
+    return recipe
 
 
 class _PicklerForHere(Pickler):
@@ -72,17 +118,19 @@ class _PicklerForHere(Pickler):
         return NotImplemented if obj is _class_at else super().reducer_override(obj)
 
 
-def _is_ours(obj: type | FunctionType) -> bool:
+def _is_ours(obj: Any) -> bool:
     """Every task names several of these, and cloudpickle is slow to find them importable."""
     module = str(obj.__module__)
     return module.startswith("mrpipe.") and look_up(module, obj.__name__) is obj
 
 
 def _is_importable(function: Any) -> bool:
-    module = function.__module__
-    if module == "__main__" or module in cloudpickle.list_registry_pickle_by_value():
-        return False
-    return look_up(module, getattr(function, "__qualname__", "")) is function
+    module, name = function.__module__, getattr(function, "__qualname__", "")
+    return not _travels_by_value(module) and look_up(module, name) is function
+
+
+def _travels_by_value(module: object) -> bool:
+    return module == "__main__" or module in cloudpickle.list_registry_pickle_by_value()
 
 
 def look_up(module: str, qualified_name: str) -> object:
@@ -118,6 +166,14 @@ def dumps(obj: object) -> bytes:
     """
     file = io.BytesIO()
     Pickler(file).dump(obj)
+    return file.getvalue()
+
+
+def dumps_to_store(obj: object) -> bytes:
+    """Like `dumps`, for files that later releases read. A marker is stored as a plain object."""
+    pickler = Pickler(file := io.BytesIO())
+    del pickler.dispatch_table[object]
+    pickler.dump(obj)
     return file.getvalue()
 
 

@@ -1,36 +1,96 @@
-"""Telling the user's own modules from installed libraries, which `check` does not look into."""
+"""Telling the user's own modules from the standard library and installed packages."""
 
 from __future__ import annotations
 
 import os
 import sys
 import sysconfig
+from collections.abc import Collection
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 #: Where mrpipe itself is installed.
 PACKAGE_FOLDER = os.path.abspath(sys.modules["mrpipe"].__path__[0])
 
 _LIBRARIES = (PACKAGE_FOLDER + os.sep, sysconfig.get_path("stdlib") + os.sep)
+_DEPENDENCIES = ("toolz", "tlz", "cloudpickle", "fsspec", "dask", "distributed")
+_globals_of = vars(ModuleType)["__dict__"].__get__
 _HOOKS = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 
 
-def is_users(module_name: object) -> bool:
-    """Whether this module is the user's own code, and not an installed library."""
+def is_users(module_name: object, packages: Collection[str] = ()) -> bool:
+    """Whether this module is the user's own code. Of installed packages, only `packages` are.
+
+    >>> is_users("__main__"), is_users("os"), is_users("toolz"), is_users("toolz", ["toolz"])
+    (True, False, False, True)
+    """
     module = sys.modules.get(module_name) if isinstance(module_name, str) else None
-    if module is None or module_name == "__main__":
+    if module is None or module_name == "__main__" or package_of(module_name) in packages:
         return True
     return issubclass(type(module), ModuleType) and _is_users_file(
-        str(module_name), object.__getattribute__(module, "__dict__").get("__file__")
+        str(module_name), namespace(module).get("__file__"), "__path__" in namespace(module)
     )
 
 
 @cache
-def _is_users_file(name: str, file: str | None) -> bool:
+def _is_users_file(name: str, file: str | None, is_package: bool) -> bool:
+    if file is None and is_package:  # A package with no `__init__.py` is where its folders are.
+        file = os.path.join(next(iter(sys.modules[name].__path__), PACKAGE_FOLDER), "__init__.py")
     if file is None:
-        return name.partition(".")[0] not in sys.stdlib_module_names and "." not in name
+        return package_of(name) not in sys.stdlib_module_names and "." not in name
     installed = file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file
     return file.endswith(".py") and not installed
+
+
+def is_installed(module_name: object) -> bool:
+    """Whether this module is of an installed package, other than mrpipe."""
+    package = package_of(module_name)
+    return package != "mrpipe" and package not in sys.stdlib_module_names and not is_users(package)
+
+
+def may_be_users(package: str) -> bool:
+    """Whether an installed package that a job's function comes from is taken for the user's own.
+
+    One with compiled modules is a library, as NumPy is in `map_values(numpy.mean)`.
+    """
+    return is_installed(package) and package not in _DEPENDENCIES and not _is_compiled(package)
+
+
+@cache
+def _is_compiled(package: str) -> bool:
+    modules = [each for name, each in sys.modules.copy().items() if package_of(name) == package]
+    files = (str(namespace(module).get("__file__")) for module in modules)
+    return any(file.endswith((".so", ".pyd")) for file in files)
+
+
+def version_of(package: str) -> str | None:
+    """The version of an installed package that this process has imported."""
+    version = namespace(sys.modules.get(package)).get("__version__")
+    return version if isinstance(version, str) else _installed_version(package)
+
+
+@cache
+def _installed_version(package: str) -> str | None:
+    from importlib import metadata
+
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def package_of(module_name: object) -> str:
+    """
+    >>> package_of("os.path")
+    'os'
+    """
+    return str(module_name).partition(".")[0]
+
+
+def namespace(module: object) -> dict[str, Any]:
+    """A module's globals, read without waking one that loads lazily. Other objects have none."""
+    return _globals_of(module) if issubclass(type(module), ModuleType) else {}
 
 
 def has_pickle_hooks(kind: type) -> bool:

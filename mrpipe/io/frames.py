@@ -44,7 +44,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return super().reducer_override(obj)
         if obj not in self.copies:
             named = module == "__main__" and "<locals>" not in name
-            self.copies[obj] = name if named else None, pickling.dumps(obj)
+            self.copies[obj] = name if named else None, pickling.dumps_to_store(obj)
         return stored_class, self.copies[obj]
 
 

@@ -164,7 +164,9 @@ def _unpickled(data: bytes) -> Any:
 def _load(job: bytes, later: bool, decimals: decimal.Context) -> Loaded:
     decimal.setcontext(decimals)
     _here.later, the_clock().ahead = later, LEAP * later
-    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115  (A job runs many times.)
+    # A job runs many times, so what it prints is dropped.
+    nowhere = open(os.devnull, "w", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
+    sys.stdout = sys.stderr = nowhere
     try:
         _here.job = _unpickled(job)
     except BaseException as error:

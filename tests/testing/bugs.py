@@ -87,7 +87,6 @@ TRANSLATIONS = {}
 DECK = random.Random(7)
 TICKETS = itertools.count()
 STARTED = time.time()
-UNKNOWN = object()
 
 
 def day_of_import(_):
@@ -294,8 +293,6 @@ BUGS = {
     "an input that forgets a field": Bug(
         "copy", map_values(lambda book: book.pages), numbered(Forgetful("Emma", 9)), 1),
     "a function that forgets a field": Bug("copy", map_values(Forgetful("Emma", 9)), MARKS, 1),
-    "a marker compared by identity": Bug(
-        "copy", map_values(lambda mark: mark is UNKNOWN), numbered(1, UNKNOWN), 1),
     "NaN inside a key": Bug(
         "invalid-key", mapreducer(lambda _, x: [(("x", x), 1)], total),
         numbered(1.0, float("nan")), 1),

@@ -56,6 +56,7 @@ def stem(word):
 
 
 MEMO = {}
+UNKNOWN = object()
 LOCK = threading.Lock()
 DATABASE = sqlite3.connect(":memory:")
 HAS_TABLE = False
@@ -171,6 +172,7 @@ WEIGHTS = numbered(0.1, 0.2, 0.3, 0.7, 1e-3, 2.675, 0.1, 0.35, 1.1)
 
 # fmt: off
 LAWFUL = {
+    "a marker compared by identity": (map_values(lambda x: x is UNKNOWN), numbered(1, UNKNOWN)),
     "a reducer that empties its own list": (mapreducer(together, empty_own_list), MARKS),
     "a finish that uses up its state": (
         mapreducer(words, Fold(list, folds.collect.merge, median)), LINES),

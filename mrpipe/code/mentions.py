@@ -1,0 +1,93 @@
+"""The names that a function's bytecode reads, imports and assigns."""
+
+from __future__ import annotations
+
+import dis
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType
+from typing import NamedTuple
+
+#: Stands in `Mentions.attributes` for any attribute: the object is passed on, or looked into.
+ANY = "*"
+#: Stands in `Mentions.assigned` for an assignment to an item of a container.
+ITEM = "[]"
+
+_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
+_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
+
+
+class Mentions(NamedTuple):
+    """What a function and the functions inside it mention, in the order of their code."""
+
+    #: The globals and builtins.
+    globals: list[str]
+    #: For each variable or attribute, by its name, the attributes that are taken from it.
+    attributes: dict[str, list[str]]
+    #: All attributes, of whatever object.
+    all_attributes: frozenset[str]
+    #: For each module that is imported, the attributes taken from it. A relative name has its dots.
+    imports: dict[str, list[str]]
+    #: The globals and attributes that are assigned.
+    assigned: frozenset[str]
+
+
+@lru_cache(4096)
+def mentions(code: CodeType) -> Mentions:
+    """
+    >>> found = mentions((lambda x: settings.RATE * len(x)).__code__)
+    >>> found.globals, found.attributes["settings"]
+    (['settings', 'len'], ['RATE'])
+    """
+    names: dict[str, None] = {}
+    taken: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    aliases: list[tuple[str, str]] = []  # A name in an import, and the variable that gets it.
+    modules, assigned, every = [], set(), set()
+    for steps in _instructions(code):
+        module = ""
+        for at, (step, following) in enumerate(pairwise(steps)):
+            operation, name = step.opname, _name_in(step)
+            if operation in _GLOBAL:
+                names[name] = None
+            if operation in _ATTRIBUTE:
+                every.add(name)
+            if operation in ("STORE_GLOBAL", "STORE_ATTR"):
+                assigned.add(name)
+            elif operation == "STORE_SUBSCR" or name == "setdefault":
+                assigned.add(ITEM)
+            if operation == "IMPORT_NAME":
+                module = "." * steps[at - 2].argval + name
+                if steps[at - 1].argval is None:  # `import a.b` gives the package `a`.
+                    module = name.partition(".")[0]
+                modules.append(module)
+                name = module = f"import {module}"
+            elif operation == "IMPORT_FROM":
+                taken[module][name] = None
+                if following.opname == "SWAP":  # `import a.b.c as d` goes on from `b`.
+                    module = name
+            elif "LOAD_" in operation and "CONST" not in operation and "CLOSURE" not in operation:
+                taken[name][following.argval if following.opname in _ATTRIBUTE else ANY] = None
+            if operation.startswith("IMPORT_") and following.opname.startswith("STORE_"):
+                aliases.append((name, _name_in(following, 0)))
+    for name, variable in aliases:
+        taken[name].update(taken[variable])
+    imports = {module: list(taken[f"import {module}"]) for module in modules}
+    attributes = {name: list(each) for name, each in taken.items()}
+    return Mentions(list(names), attributes, frozenset(every), imports, frozenset(assigned))
+
+
+def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:
+    yield [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _name_in(step: dis.Instruction, which: int = -1) -> str:
+    """From Python 3.13, one instruction may name two variables."""
+    name = (
+        step.argval[which] if "FAST" in step.opname and type(step.argval) is tuple else step.argval
+    )
+    return name if isinstance(name, str) else ""

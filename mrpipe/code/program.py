@@ -1,0 +1,254 @@
+"""The caller's side: what a job reaches in imported modules, packed for workers.
+
+Pickle sends a function or class of a module by name, and the worker imports that module. So a
+`Program` goes with the pickle: the caller's value of each variable that such code reaches, its
+bytecode included. `following.py` is the worker's side.
+"""
+
+from __future__ import annotations
+
+import builtins
+import pickle
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from itertools import count
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, Literal, NamedTuple
+
+from mrpipe.code.introspection import ATOMS, is_frozen
+from mrpipe.code.markers import this_process, token_of
+from mrpipe.code.mentions import mentions
+from mrpipe.code.pickling import CACHED, Met, dumps, is_dispatcher, meeting
+from mrpipe.code.places import Address, Place, address_of, parts_of, shape_of
+from mrpipe.code.reach import ABSENT, Variable, code_within, is_member, is_patch, reach, variables
+from mrpipe.code.users_code import (
+    is_installed,
+    is_users,
+    may_be_users,
+    namespace,
+    package_of,
+    version_of,
+)
+from mrpipe.code.values import (
+    Value,
+    belongs_to_process,
+    digest,
+    has_parts,
+    kind_of,
+    pickle_value,
+)
+
+# The constants of these modules describe the machine or the process.
+_OF_THE_MACHINE = ("sys", "os", "time", "errno", "signal", "socket", "tempfile", "mmap", "select")
+
+
+class Setting(NamedTuple):
+    """What a worker does with one variable.
+
+    | `how`     | `what`                                                              |
+    | `value`   | The `Value` to give it                                              |
+    | `patch`   | The same, for a library's attribute that the user has replaced      |
+    | `library` | The same, for a library's attribute that looks untouched            |
+    | `alias`   | The `Place` of an earlier variable that holds the same object       |
+    | `marker`  | The token of the bare object that it holds                          |
+    | `absent`  | None. The variable is not set.                                      |
+    | `cache`   | Whether the caller's `lru_cache` is empty                           |
+    | `members` | The names of a class's attributes. A worker's class loses any other |
+    """
+
+    how: Literal["value", "patch", "library", "alias", "marker", "absent", "cache", "members"]
+    what: Any = None
+
+
+class Program(NamedTuple):
+    """The part of the caller's process that some functions depend on."""
+
+    process: str
+    #: The modules to import. One of the user's has a number, which changes when it is reloaded.
+    modules: dict[str, int | None]
+    versions: dict[str, str]
+    shapes: dict[Address, object]
+    #: A variable comes after those that its value refers to.
+    settings: dict[Place, Setting]
+    #: The names that the functions assign, and so may set up by themselves on first use.
+    assigned: frozenset[str]
+
+
+def job_packages(value: object, met: Met) -> set[str]:
+    """The installed packages that count as the user's own, since a job's functions are theirs."""
+    if not _packages_of([*met.named.values(), *met.copied.values()]):
+        return set()
+    return _packages_of(code_within(value))
+
+
+def _packages_of(codes: Iterable[Any]) -> set[str]:
+    functions = (
+        code
+        for code in codes
+        if isinstance(code, FunctionType | CACHED)
+        or (isinstance(code, type) and "__call__" in vars(code))
+    )
+    return set(filter(may_be_users, {package_of(each.__module__) for each in functions}))
+
+
+def pack_program(met: Met, packages: Collection[str]) -> tuple[bytes, dict[str, bytes], list[type]]:
+    """For a pickle that met this code: its program, the large values by digest, and its classes."""
+    found = list(_beyond_the_pickle(met, packages))
+    owners = {id(variable.owner): variable.owner for variable in found}
+    addresses = {key: address for key, owner in owners.items() if (address := address_of(owner))}
+    placed = [(Place(addresses[id(v.owner)], v.key), v) for v in found if id(v.owner) in addresses]
+    placed = [(place, variable) for place, variable in placed if _is_sent(variable, packages)]
+    watching = meeting.set(in_values := Met())
+    try:
+        packer = _Packer(dict(placed))
+    finally:
+        meeting.reset(watching)
+
+    # A module is not imported only for the globals of a function that travels by value.
+    imported = {place.owner.module: None for place, each in placed if each.kind != "global"}
+    shapes, classes = {}, [each for each in met.copied.values() if isinstance(each, type)]
+    for key, address in addresses.items():
+        owner = owners[key]
+        if address.name and is_users(address.module, packages):
+            imported[address.module], shapes[address] = None, shape_of(owner)
+            if isinstance(owner, CACHED):
+                empty = not owner.cache_info().currsize
+                packer.settings[Place(address, "cache")] = Setting("cache", empty)
+            elif isinstance(owner, type):
+                classes.append(owner)
+                names = [name for name, each in vars(owner).items() if is_member(owner, name, each)]
+                packer.settings[Place(address, "__dict__")] = Setting("members", names)
+    modules = {name: _load_number(name) if is_users(name, packages) else None for name in imported}
+    named = [*met.named.values(), *in_values.named.values()]
+    used = {package_of(name) for name in (*modules, *map(_module_name, named))}
+    versions = {
+        name: version
+        for name in sorted(used)
+        if is_installed(name) and (version := version_of(name))
+    }
+    if not (packer.settings or versions):
+        return b"", {}, classes
+    code = (each.value for each in found if each.kind == "code")
+    assigned = frozenset().union(*(mentions(c).assigned for c in code if c.co_name != "__init__"))
+    program = Program(this_process(), modules, versions, shapes, packer.settings, assigned)
+    return pickle.dumps(program, 5), packer.large, classes
+
+
+def _beyond_the_pickle(met: Met, packages: Collection[str]) -> Iterator[Variable]:
+    """The variables within reach. A function that was copied has brought its own along."""
+    functions = (each for each in met.copied.values() if isinstance(each, FunctionType))
+    direct = [variable for function in functions for variable in variables(function, packages)]
+    start = [each for each in direct if each.kind != "global" and isinstance(each.owner, _SHARED)]
+    # The attributes that a function takes from a module are known. Of others, any may be read.
+    known = {id(each.value) for each in direct if each.kind != "member"}
+    roots = [
+        code for key, code in met.named.items() if key not in known or type(code) is not ModuleType
+    ]
+    return reach(*(code for code in roots if is_users(_module_name(code), packages)),
+                 packages=packages, start=start)  # fmt: skip
+
+
+_SHARED = (ModuleType, type)
+
+
+def _module_name(code: Any) -> object:
+    return namespace(code).get("__name__") or getattr(code, "__module__", None)
+
+
+def _is_sent(variable: Variable, packages: Collection[str]) -> bool:
+    kind, owner, key, value = variable
+    if kind == "library":
+        if is_patch(value):
+            return True
+        if owner is builtins or key.startswith("_"):
+            return False
+        if isinstance(value, FunctionType | BuiltinFunctionType | type):
+            return address_of(value) is not None
+        return is_frozen(value) and package_of(owner.__name__) not in _OF_THE_MACHINE
+    if isinstance(owner, ModuleType):
+        return not key.startswith(("__", "@")) or key in ("__version__", "__getattr__")
+    if isinstance(owner, FunctionType) and is_users(owner.__module__, packages):
+        # What a library's decorator keeps beside the user's function is the library's affair.
+        return is_dispatcher(owner) or is_users(owner.__globals__.get("__name__"), packages)
+    return isinstance(owner, type) and key not in ("__bases__", "__class__")
+
+
+class _Packer:
+    """Makes a setting of each variable. An object that several hold is packed once."""
+
+    def __init__(self, variables: dict[Place, Variable]) -> None:
+        self.settings: dict[Place, Setting] = {}
+        self.large: dict[str, bytes] = {}
+        self._variables = variables
+        self._started: set[Place] = set()
+        self._homes = {
+            id(each.value): place
+            for place, each in reversed(variables.items())
+            if each.kind != "library" and has_identity(each.value)
+        }
+        # Markers go first, so that a worker can use its own for them in the other values.
+        for place in sorted(variables, key=lambda at: type(variables[at].value) is not object):
+            self._pack(place)
+
+    def _pack(self, place: Place) -> None:
+        if place not in self._started:
+            self._started.add(place)
+            self.settings[place] = self._setting(self._variables[place])
+
+    def _setting(self, variable: Variable) -> Setting:
+        value = variable.value
+        if value is ABSENT:
+            return Setting("absent")
+        if type(value) is object:
+            return Setting("marker", token_of(value))
+        if variable.kind == "library":
+            return Setting("patch" if is_patch(value) else "library", self._value(value))
+        if home := self._place_of(value):
+            return Setting("alias", home)
+        return Setting("value", self._value(value))
+
+    def _place_of(self, value: object) -> Place | None:
+        """The variable that holds this object, unless that is still being packed."""
+        if (home := self._homes.get(id(value))) is not None:
+            self._pack(home)
+        return home if home in self.settings else None
+
+    def _value(self, value: object, inside: tuple[int, ...] = ()) -> Value:
+        try:
+            data, holds_own = pickle_value(value, self._place_of)
+        except MemoryError:
+            raise
+        except Exception:
+            return Value(None, kind_of(value), self._parts(value, inside))
+        if isinstance(sent := digest(data), str):
+            self.large[sent] = data
+        in_parts = holds_own and (has_parts(value) or belongs_to_process(value))
+        return Value(sent, kind_of(value), self._parts(value, inside) if in_parts else None)
+
+    def _parts(self, value: object, inside: tuple[int, ...]) -> tuple[tuple[bytes, Value], ...]:
+        if not has_parts(value) or id(value) in inside:
+            return ()
+        try:
+            parts = [(dumps(key), part) for key, part in list(parts_of(value).items())]
+        except Exception:
+            return ()
+        return tuple((key, self._value(part, (*inside, id(value)))) for key, part in parts)
+
+
+def has_identity(value: object) -> bool:
+    """Whether it can matter that two variables hold this one object, and not two copies."""
+    kind = type(value)
+    plain = kind in ATOMS or kind in (tuple, object) or value is ABSENT
+    return not plain and not issubclass(kind, (type, ModuleType, FunctionType, CACHED))
+
+
+_loads: dict[str, tuple[object, int]] = {}
+_numbers = count()
+
+
+def _load_number(name: str) -> int:
+    """A module that is reloaded, or dropped and imported again, has a new spec."""
+    spec = namespace(sys.modules.get(name)).get("__spec__")
+    if name not in _loads or _loads[name][0] is not spec:
+        _loads[name] = spec, next(_numbers)
+    return _loads[name][1]

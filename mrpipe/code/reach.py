@@ -1,0 +1,303 @@
+"""The walk over all that some functions reach.
+
+`reach(job)` yields a `Variable` for each named thing that the job's answer may depend on. It looks
+into the user's own functions, classes and modules, and into any data that holds them. Of a library
+it yields only the attributes that the user's code names.
+
+>>> def scaled(x, factor=2):
+...     return round(x * factor)
+>>> found = reach(scaled, packages=["mrpipe"])
+>>> [(each.kind, each.key) for each in found]  # doctest: +NORMALIZE_WHITESPACE
+[('code', '__code__'), ('default', '__defaults__'), ('default', '__kwdefaults__'),
+ ('library', 'round')]
+
+`variables` is one step of the walk, and `code_within` finds the code that a value holds.
+"""
+
+from __future__ import annotations
+
+import builtins
+import copyreg
+import gc
+import sys
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import is_dataclass
+from enum import Enum
+from functools import cached_property, partialmethod, singledispatchmethod
+from importlib.util import resolve_name
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, Literal, NamedTuple
+
+from toolz import curry, groupby
+
+from mrpipe.code.mentions import ANY, Mentions, mentions
+from mrpipe.code.pickling import CACHED, is_dispatcher
+from mrpipe.code.users_code import is_installed, is_users, namespace
+
+Kind = Literal["code", "default", "closure", "global", "attribute", "member", "library"]
+
+
+class _Absent(Enum):
+    ABSENT = "absent"
+
+
+#: The value of a variable that the code names, and that is not set.
+ABSENT = _Absent.ABSENT
+
+_CODE = (FunctionType, type, ModuleType, CACHED)
+_CONTAINERS = frozenset({list, tuple, dict, set, frozenset, deque, MappingProxyType})
+_METHODS = (
+    FunctionType, CACHED, property, staticmethod, classmethod, cached_property, partialmethod,
+    singledispatchmethod, curry,
+)  # fmt: skip
+_HOLDERS = (*_METHODS, MethodType)
+
+
+class Variable(NamedTuple):
+    """`owner`, a function, class or module, has `value` under the name `key`.
+
+    | `kind`      | What it is                                                             |
+    | `code`      | A function's `__code__`                                                |
+    | `default`   | A function's `__defaults__` or `__kwdefaults__`                        |
+    | `closure`   | A variable that a function closes over                                 |
+    | `global`    | A global that a function names. If its module is gone, it is the owner |
+    | `attribute` | An attribute of one of the user's modules, as in `settings.RATE`       |
+    | `member`    | An attribute of a class or of a function                               |
+    | `library`   | A builtin, or an attribute of a library's module or class              |
+    """
+
+    kind: Kind
+    owner: Any
+    key: str
+    value: Any
+
+    @property
+    def name(self) -> str:
+        """For messages: `settings.RATE`, or for a function's code, `clean (text.py:12)`."""
+        if isinstance(self.owner, ModuleType):
+            return f"{self.owner.__name__}.{self.key}"
+        if self.kind != "code":
+            return f"{self.owner.__qualname__}.{self.key}"
+        file = self.value.co_filename.replace("\\", "/").rpartition("/")[2]
+        return f"{self.value.co_qualname} ({file}:{self.value.co_firstlineno})"
+
+
+def reach(
+    *roots: object, packages: Collection[str] = (), start: Iterable[Variable] = ()
+) -> Iterator[Variable]:
+    """Each variable within reach of `roots`, or of the variables in `start`, once, nearest first.
+
+    `packages` names installed packages that count as the user's own. The order depends on the code
+    and data alone, except among functions that are held in a set.
+    """
+    entered: dict[int, object] = {}
+    yielded: set[tuple[int, str]] = set()
+
+    def within(value: object) -> Iterator[Variable]:
+        for code in code_within(value, entered):
+            yield from variables(code, packages)
+
+    pending = deque([*start, *within(roots)])
+    while pending:
+        variable = pending.popleft()
+        if (id(variable.owner), variable.key) in yielded:
+            continue
+        yielded.add((id(variable.owner), variable.key))
+        yield variable
+        if variable.kind == "library":
+            if is_patch(variable.value):
+                pending += within(variable.value)
+        elif variable.kind == "member" or not issubclass(type(variable.value), ModuleType):
+            pending += within(variable.value)  # Of a module, the named attributes are pending.
+
+
+def variables(code: Any, packages: Collection[str] = ()) -> Iterator[Variable]:
+    """The variables of one function, class or module, without those of what they hold."""
+    if isinstance(code, FunctionType):
+        yield from _of_function(code, packages)
+    elif isinstance(code, CACHED):
+        yield Variable("member", code, "__wrapped__", code.__wrapped__)
+    elif isinstance(code, ModuleType):
+        yield from _of_module(code, [ANY], None, packages)
+    elif is_users(code.__module__, packages):
+        yield Variable("member", code, "__bases__", code.__bases__)
+        yield Variable("member", code, "__class__", type(code))
+        for key, value in list(vars(code).items()):
+            if is_member(code, key, value):
+                yield Variable("member", code, key, value)
+
+
+def code_within(value: object, seen: dict[int, object] | None = None) -> Iterator[Any]:
+    """The functions, classes and modules that `value` is or holds, except those in `seen`.
+
+    It does not look into them. The class of each object that is not a plain container counts.
+
+    >>> [each.__name__ for each in code_within({"a": [1, (code_within,)]})]
+    ['code_within']
+    """
+    seen = {} if seen is None else seen
+    level = [value]
+    while level:
+        # The collector tracks neither numbers and text, nor most containers of those alone.
+        new = {id(each): each for each in filter(gc.is_tracked, level) if id(each) not in seen}
+        seen.update(new)
+        level = []
+        for kind, items in groupby(type, new.values()).items():
+            if issubclass(kind, _CODE):
+                yield from items
+            elif kind in _CONTAINERS:
+                level += gc.get_referents(*items)
+            elif is_mock(items[0]):
+                continue
+            elif _shows_its_fields(kind):
+                level += [kind, *gc.get_referents(*items)]
+            else:
+                level += [kind, *map(_pickled_parts, items)]
+
+
+def is_member(cls: type, key: str, value: object) -> bool:
+    """Whether the user gave the class this attribute, and not Python or a library's metaclass."""
+    kind = type(value)
+    if issubclass(kind, _METHODS):
+        return key not in ("__annotate_func__", "__annotate__") and not _is_sunder(key)
+    if (
+        key.startswith(("__", "_abc_"))
+        or _is_sunder(key)
+        or (kind is cls and isinstance(value, Enum))
+    ):
+        return False
+    if hasattr(kind, "__get__"):
+        return is_users(kind.__module__)
+    return not (key.startswith("_") and is_installed(kind.__module__))
+
+
+def is_patch(value: object) -> bool:
+    """Whether a library's attribute with this value must have been set by the user.
+
+    >>> from unittest.mock import Mock
+    >>> is_patch(len), is_patch(Mock())
+    (False, True)
+    """
+    kind = type(value)
+    if kind is FunctionType:
+        made_by: object = value.__globals__.get("__name__")  # type: ignore[attr-defined]
+    else:
+        made_by = value.__module__ if issubclass(kind, type) else kind.__module__
+    return is_mock(value) or (made_by in sys.modules and is_users(made_by))
+
+
+def is_mock(value: object) -> bool:
+    """Whether it is a `Mock`, or the function that `autospec=True` puts around one."""
+    if type(value) is FunctionType:
+        value = vars(value).get("mock")
+    return any(base.__name__ == "NonCallableMock" for base in type(value).__mro__)
+
+
+def module_of(function: FunctionType) -> ModuleType | None:
+    """The imported module whose globals the function uses."""
+    module = sys.modules.get(function.__globals__.get("__name__", ""))
+    return module if namespace(module) is function.__globals__ else None
+
+
+def _of_function(function: FunctionType, packages: Collection[str]) -> Iterator[Variable]:
+    code, space = function.__code__, function.__globals__
+    if is_mock(function):
+        return
+    if is_dispatcher(function):
+        yield Variable("member", function, "registry", dict(vars(function)["registry"]))
+        return
+    closure = [
+        Variable("closure", function, name, _contents(cell))
+        for name, cell in zip(code.co_freevars, function.__closure__ or ())
+    ]
+    members = [Variable("member", function, *pair) for pair in list(vars(function).items())]
+    if not is_users(space.get("__name__"), packages):
+        yield from (*closure, *members)  # A library's decorator may hold the user's function.
+        return
+    yield Variable("code", function, "__code__", code)
+    yield Variable("default", function, "__defaults__", function.__defaults__)
+    yield Variable("default", function, "__kwdefaults__", function.__kwdefaults__)
+    yield from members
+    named, module = mentions(code), module_of(function)
+    for variable in (*closure, *(_global(name, function, module) for name in named.globals)):
+        yield variable
+        yield from _taken_from(variable, named, packages)
+    if module is not None and ("globals" in named.globals or "eval" in named.globals):
+        yield from _of_module(module, [ANY], None, packages)
+    for name, keys in named.imports.items():
+        with suppress(ImportError):
+            if imported := sys.modules.get(resolve_name(name, space.get("__package__"))):
+                yield from _of_module(imported, keys, named, packages)
+
+
+def _global(name: str, function: FunctionType, module: ModuleType | None) -> Variable:
+    if name not in function.__globals__ and name in vars(builtins):
+        return Variable("library", builtins, name, vars(builtins)[name])
+    return Variable("global", module or function, name, function.__globals__.get(name, ABSENT))
+
+
+def _taken_from(
+    variable: Variable, named: Mentions, packages: Collection[str], path: tuple[int, ...] = ()
+) -> Iterator[Variable]:
+    """If the variable is a module or a library's class, those of its attributes that are named."""
+    value, kind = variable.value, type(variable.value)
+    if issubclass(kind, ModuleType) and id(value) not in path:
+        keys = named.attributes.get(variable.key, [])
+        yield from _of_module(value, keys, named, packages, (*path, id(value)))
+    elif issubclass(kind, type) and not is_users(value.__module__, packages):
+        for cls in value.__mro__[:-1]:
+            for key in sorted(named.all_attributes.intersection(vars(cls))):
+                if is_patch(vars(cls)[key]):
+                    yield Variable("library", cls, key, vars(cls)[key])
+
+
+def _of_module(
+    module: ModuleType,
+    keys: list[str],
+    named: Mentions | None,
+    packages: Collection[str],
+    path: tuple[int, ...] = (),
+) -> Iterator[Variable]:
+    space = namespace(module)
+    own = is_users(space.get("__name__"), packages)
+    for key in keys:
+        if key == ANY and own:  # Any attribute may be read, so all count as its members.
+            public = [pair for pair in list(space.items()) if not pair[0].startswith(("__", "@"))]
+            yield from (Variable("member", module, *pair) for pair in public)
+        elif key != ANY and (own or key in space):
+            value = space.get(key, ABSENT)
+            yield (variable := Variable("attribute" if own else "library", module, key, value))
+            if named is not None:
+                yield from _taken_from(variable, named, packages, path)
+    if own and "__getattr__" in space:
+        yield Variable("attribute", module, "__getattr__", space["__getattr__"])
+
+
+def _shows_its_fields(kind: type) -> bool:
+    """Whether to take its fields as they are. What a library's object holds, its pickle shows."""
+    if issubclass(kind, _HOLDERS) or is_users(kind.__module__):
+        return True
+    return str(kind.__module__).startswith("mrpipe.") and is_dataclass(kind)
+
+
+def _pickled_parts(value: Any) -> list[Any]:
+    with suppress(Exception):
+        if not isinstance(value, CodeType):
+            reduce = copyreg.dispatch_table.get(type(value))
+            recipe = reduce(value) if reduce else value.__reduce_ex__(5)
+            return [*recipe[1:3], *(list(items or ()) for items in recipe[3:5])]
+    return []
+
+
+def _contents(cell: Any) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
+
+
+def _is_sunder(key: str) -> bool:
+    """Names such as `_member_map_` belong to `enum`."""
+    return len(key) > 2 and key[0] == key[-1] == "_" and key[1] != "_"

@@ -1,0 +1,85 @@
+"""Objects that plain pickling would refuse, or would not give back as the same object."""
+
+import pytest
+
+from mrpipe import Sequential, map_values, mapreducer
+from tests.scripts import run_script
+
+
+def test_a_marker_keeps_its_identity_from_the_input_to_the_result(anywhere):
+    missing = object()
+    job = mapreducer(
+        lambda n, x: [(n % 2, x), (n % 2, missing)],
+        lambda _, xs: (sum(x is missing for x in xs), missing),
+    )
+    data = {n: missing if n < 10 else n for n in range(20)}
+    assert job(data, executor=anywhere) == {0: (15, missing), 1: (15, missing)}
+
+
+@pytest.mark.parametrize("installed", [False, True])
+def test_a_modules_marker_is_the_same_in_defaults_fields_and_results(module, anywhere, installed):
+    home = module("MISSING = object()\ndef get(): return MISSING", installed)
+    code = module(f"""
+        import dataclasses
+        from {home.__name__} import MISSING, get
+        @dataclasses.dataclass
+        class Row:
+            value: object = MISSING
+        def look(x, default=MISSING): return x is default is Row().value is get(), get()
+    """)
+    found = map_values(code.look)({"a": home.MISSING, "b": object()}, executor=anywhere)
+    assert found == {"a": (True, home.MISSING), "b": (False, home.MISSING)}
+
+
+def test_many_markers_stay_apart_and_old_ones_are_still_known(processes):
+    kept = object()
+    job = map_values(lambda x: [x is kept, kept, *(object() for _ in range(3000))])
+    for _ in range(2):
+        found = job({"a": kept, "b": kept}, executor=processes)
+        assert found["a"][:2] == found["b"][:2] == [True, kept]
+        assert len({*found["a"], *found["b"]}) == 6002
+
+
+def test_a_marker_may_be_a_key(anywhere):
+    other = object()
+    job = mapreducer(lambda n, x: [(n if n < 2 else other, x)], lambda _, xs: sum(xs))
+    data = dict.fromkeys(range(20), 1)
+    assert (
+        job(data, executor=anywhere) == job(data, executor=Sequential()) == {0: 1, 1: 1, other: 18}
+    )
+
+
+def test_a_scripts_curried_and_dispatched_functions_run(tmp_path):
+    script = """
+        from functools import singledispatch, singledispatchmethod
+        from toolz import curry
+        from mrpipe import Processes, Testing, map_values
+
+        @curry
+        def power(n, x, plus=0):
+            return plus + (x * power(n - 1)(x) if n else 1)
+
+        class Shape: ...
+
+        @singledispatch
+        def size(x):
+            return sum(map(size, x))
+
+        size.register(int, lambda x: x)
+        size.register(Shape, lambda x: 100)
+
+        class Namer:
+            @singledispatchmethod
+            def name(self, x): return "other"
+            @name.register
+            def _(self, x: int): return "int"
+
+        for executor in (Testing(), Processes(1)):
+            with executor:
+                print(
+                    map_values(power(2, plus=1))({"a": 3}),
+                    map_values(size)({"a": [1, [2, Shape()]]}),
+                    map_values(lambda x: Namer().name(x))({"a": 1}),
+                )
+        """
+    assert run_script(script, tmp_path).stdout == "{'a': 10} {'a': 103} {'a': 'int'}\n" * 2
