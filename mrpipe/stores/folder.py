@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from functools import partial
 
 from mrpipe.errors import StoreError
 from mrpipe.io.files.places import PathLike, Place, Remote, place
+from mrpipe.io.files.urls import without_secrets
 from mrpipe.stores import owners
 from mrpipe.stores.disks import Disk, LocalDisk, RemoteDisk
 from mrpipe.stores.signing import Signed
@@ -18,7 +20,10 @@ class Folder(Store):
     """Each run gets a folder of its own inside this one."""
 
     def __init__(self, path: PathLike) -> None:
-        self.place = place(path)
+        try:
+            self.place = place(path)
+        except OSError as error:  # Some filesystems connect at once.
+            raise _unusable(Place(without_secrets(os.fspath(path)), ""), error) from None
 
     def open(self) -> RunStore:
         disk, root = _disk_of(self.place), self.place.path.rstrip("/")
@@ -46,6 +51,6 @@ def _disk_of(where: Place) -> Disk:
 def _unusable(where: Place, error: Exception) -> StoreError:
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return StoreError(
-        f"Cannot use the store {where}: {printable(cause)}. Give store= a folder that has room, "
-        "and that the caller and every worker may write to."
+        f"Cannot use the store {where}: {printable(where.scrub(cause))}. Give store= a folder "
+        "that has room, and that the caller and every worker may write to."
     )

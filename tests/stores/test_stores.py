@@ -8,10 +8,13 @@ import stat
 import subprocess
 import sys
 import tempfile
+import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +41,7 @@ from mrpipe.testing import check_executor
 from tests.cluster_jobs import GROUPS, NUMBERS, after_map, group, three_stages
 from tests.generated import assert_agrees, cases, inputs
 from tests.scripts import eventually, run_script, start_script
-from tests.servers import HOST, memcached
+from tests.servers import HOST, free_port, memcached
 
 
 @dataclass
@@ -347,6 +350,26 @@ def test_a_mistyped_bucket_is_an_error_and_is_not_made(s3):
     with pytest.raises(StoreError, match="'mistyped' does not exist"):
         group(NUMBERS, executor=Sequential(store="s3://mistyped/blocks"))
     assert not s3.fs.exists("mistyped")
+
+
+@pytest.mark.parametrize("url", ["http://ann:hunter2@{}/blocks", "http://{}/blocks?sig=hunter2"])
+def test_an_unusable_store_is_named_without_its_secret(url):
+    # This server refuses every request to write.
+    with ThreadingHTTPServer((HOST, 0), BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        address = f"{HOST}:{server.server_port}"
+        executor = Sequential(store=url.format(address))
+        with pytest.raises(StoreError, match=f"Cannot use the store .*{address}.*501") as caught:
+            group(NUMBERS, executor=executor)
+        server.shutdown()
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value)) + repr(executor)
+
+
+def test_a_store_whose_server_is_down_is_named_without_its_secret():
+    url = f"ftp://ann:hunter2@{HOST}:{free_port()}/blocks"
+    with pytest.raises(StoreError, match=r"ftp://ann:\*\*\*@.*refused") as caught:
+        group(NUMBERS, executor=Sequential(store=url))
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_memcached_is_connected_again_after_it_closed_an_idle_connection():
