@@ -38,7 +38,7 @@ def is_exact(values: list[Any]) -> bool:
 
 
 def total(values: list[Any]) -> Total:
-    if type(values[0]) is int:
+    if values and type(values[0]) is int:
         try:
             whole = sum(values)
         except (OverflowError, TypeError):

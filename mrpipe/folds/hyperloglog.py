@@ -15,6 +15,7 @@ from enum import Enum
 from hashlib import blake2b
 from numbers import Number
 from pathlib import PurePath
+from types import NoneType
 from typing import Any
 from uuid import UUID
 
@@ -73,9 +74,12 @@ def estimate(state: State) -> int:
 
 
 def estimate_of_each(groups: list[list[Any]]) -> list[int]:
-    if max(map(len, groups), default=0) <= _MOST_HASHES and types_in(groups) <= {str, int, float}:
-        return count_distinct_of_each(groups)
-    return [estimate(summarize(group)) for group in groups]
+    if not types_in(groups) <= {str, int, float, NoneType}:
+        return [estimate(summarize(group)) for group in groups]
+    return [
+        count if count <= _MOST_HASHES else estimate(summarize(group))
+        for count, group in zip(count_distinct_of_each(groups), groups)
+    ]
 
 
 def _as_text(value: Any) -> str:
@@ -88,6 +92,8 @@ def _as_text(value: Any) -> str:
         return "s" + str.__str__(value)
     if isinstance(value, int):
         return f"{int(value):#x}"
+    if type(value) is float and value == value:
+        return _number_as_text(value)
     if isinstance(value, tuple):
         return _joined("tuple", map(_as_text, value))
     if isinstance(value, frozenset):

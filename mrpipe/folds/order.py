@@ -20,7 +20,14 @@ from mrpipe.code.bound import Bound
 from mrpipe.errors import UsageError
 from mrpipe.folds.fold import results_without
 from mrpipe.folds.getters import get_each
-from mrpipe.folds.values import SIMPLE, compared_fields, concatenate, is_nan, types_in
+from mrpipe.folds.values import (
+    SIMPLE,
+    are_long,
+    compared_fields,
+    concatenate,
+    has_no_rank,
+    types_in,
+)
 
 _SHORT = 100  # Up to this length, sorting a list is quicker than using a heap.
 _PLAIN = SIMPLE | {float}
@@ -47,8 +54,9 @@ class Ranking:
         values = ranks = [value for value in values if value is not None]
         if self.key is not None:
             ranks = get_each(self.key, values)
-            present = [rank is not None for rank in ranks]
-            values, ranks = list(compress(values, present)), list(compress(ranks, present))
+            if NoneType in types_in([ranks]):
+                present = [rank is not None for rank in ranks]
+                values, ranks = list(compress(values, present)), list(compress(ranks, present))
         places = self._best_places(ranks)
         return type(places)([values[place] for place in places])
 
@@ -66,6 +74,8 @@ class Ranking:
         return (state[0] if state else None) if self.single else list(state)
 
     def results(self, groups: list[list[Any]]) -> list[Any]:
+        if not self.single and are_long(groups):  # A heap is then quicker than sorting.
+            return self._each_alone(groups)
         types = types_in(groups)
         if NoneType in types:
             return results_without(None, self.finish([]), self.results, groups)
@@ -78,6 +88,9 @@ class Ranking:
                 types = types_in([ranks])
                 if NoneType not in types and _is_ordered([ranks], types):
                     return self._results_by_rank(values, ranks, map(len, groups))
+        return self._each_alone(groups)
+
+    def _each_alone(self, groups: list[list[Any]]) -> list[Any]:
         return [self.finish(self.summarize(group)) for group in groups]
 
     def _sorted_results(self, groups: list[list[Any]]) -> list[Any]:
@@ -109,7 +122,7 @@ class Ranking:
         if _is_ordered([ranks], types):
             return self._by_sorting(self.n, ranks, places, plain=types <= _PLAIN)
         parts = list(map(_compared_parts, ranks))
-        nans = [place for place in places if any(map(_has_no_rank, parts[place]))]
+        nans = [place for place in places if any(map(has_no_rank, parts[place]))]
         others = sorted(set(places).difference(nans))
         nans_first = self.single or self.greatest
         wanted = max(0, self.n - len(nans)) if nans_first else self.n
@@ -194,8 +207,3 @@ def _compared_parts(value: Any) -> list[Any]:
     if is_dataclass(value) and value.__dataclass_params__.order:  # type: ignore[union-attr]
         return _compared_parts(compared_fields(value))
     return [value]
-
-
-def _has_no_rank(part: Any) -> bool:
-    """Whether it is a NaN or `pandas.NA`."""
-    return is_nan(part) or type(part).__name__ == "NAType"

@@ -121,6 +121,7 @@ def approx_quantile(q: float) -> Fold[SupportsFloat | None, float]:
         quantiles.count_buckets,
         counting.add_frequencies,
         Bound(quantiles.bucket_quantile, q),
+        results=Bound(quantiles.bucket_quantile_of_each, q),
     )
     return fold
 

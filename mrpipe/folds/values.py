@@ -58,6 +58,16 @@ def is_nan(value: Any) -> bool:
         return False
 
 
+def has_no_rank(value: Any) -> bool:
+    """Whether it is a NaN or `pandas.NA`."""
+    return is_nan(value) or type(value).__name__ == "NAType"
+
+
+def are_long(groups: list[list[Any]]) -> bool:
+    """Whether the groups are so long that a few calls for each cost next to nothing."""
+    return sum(map(len, groups)) > 100 * len(groups)
+
+
 def compared_fields(value: Any) -> list[Any]:
     """The values of the fields by which a dataclass is compared."""
     return [getattr(value, field.name) for field in dataclasses.fields(value) if field.compare]

@@ -1,6 +1,7 @@
 import math
 import operator
 import pickle
+import re
 import statistics
 from collections import Counter
 from datetime import timedelta
@@ -13,7 +14,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mrpipe import Fold, folds, mapreduce, mapreducer
+from mrpipe import Fold, UsageError, folds, mapreduce, mapreducer
+from mrpipe.testing import check_fold
 from tests.generated import exactly
 
 nan, inf = math.nan, math.inf
@@ -61,6 +63,11 @@ def test_no_split_or_merge_tree_changes_a_stock_fold(fold, values, data):
     expected = exactly(fold("k", values))
     assert exactly(fold.finish(fold.merge(states))) == expected
     assert exactly(fold.finish(fold.merge(nested))) == expected
+
+
+def test_the_stock_folds_pass_check_fold():
+    every = folds.together(**{f"fold{number}": fold for number, fold in enumerate(STOCK)})
+    check_fold(every, [0.1, 3, None, -7.5, 1e16, 3, True, -1e16])
 
 
 @given(st.lists(moderate, min_size=1))
@@ -148,10 +155,19 @@ def test_a_stock_fold_survives_plain_pickle(fold):
 
 
 @pytest.mark.parametrize(
-    "slip", [lambda: Fold(0, sum), lambda: folds.top(len), lambda: folds.together(total=sum)]
+    ("slip", "fix"),
+    [
+        (lambda: Fold(0, sum), "Fold(len, sum)"),
+        (lambda: Fold(sum, lambda a, b: a + b), "folds.reduce(lambda a, b: a + b)"),
+        (lambda: Fold(operator.add, sum), "Fold(sum, sum)"),
+        (lambda: folds.top(len), "folds.top(3)"),
+        (lambda: folds.together(total=sum), "folds.sum"),
+        (lambda: folds.quantile(95), "folds.quantile(0.95)"),
+        (lambda: folds.sum.of(None), "a field's name"),
+    ],
 )
-def test_a_misused_fold_says_how_to_write_it(slip):
-    with pytest.raises(TypeError, match=r"Fold\(|folds\."):
+def test_a_misused_fold_says_how_to_write_it(slip, fix):
+    with pytest.raises(UsageError, match=re.escape(fix)):
         slip()
 
 

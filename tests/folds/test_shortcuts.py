@@ -46,6 +46,16 @@ def test_a_shortcut_gives_what_a_call_on_the_whole_list_gives(fold, groups):
     assert shortcut.is_exact is None or all(map(shortcut.is_exact, groups))
 
 
+@pytest.mark.parametrize("fold", STOCK, ids=repr)
+def test_a_shortcut_gives_the_same_for_long_groups(fold):
+    rng = random.Random(0)
+    for rare in (0, -0.0, None, math.nan, math.inf):
+        groups = [[round(rng.gauss(0, 40), digits) for _ in range(300)] for digits in (None, 0, 2)]
+        groups[1][150] = rare
+        found = fold.shortcut.results([selected(fold, group) for group in groups])
+        assert exactly(found) == exactly([fold("k", group) for group in groups])
+
+
 def test_many_means_at_once_round_once_also_halfway_between_floats():
     rng = random.Random(0)
     draws = [

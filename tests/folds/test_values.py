@@ -1,0 +1,134 @@
+"""Folds on values that are missing, are text, have fields, or are hard to compare."""
+
+import operator
+from collections import namedtuple
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mrpipe import UsageError, folds, mapreducer, read_csv
+from tests.folds.test_folds import one_key
+from tests.generated import exactly
+
+NUMERIC = {
+    "sum": folds.sum, "mean": folds.mean, "variance": folds.variance, "median": folds.median,
+    "quantile": folds.quantile(0.25), "approx": folds.approx_quantile(0.5),
+}  # fmt: skip
+RANKED = {"min": folds.min, "max": folds.max, "top": folds.top(2), "bottom": folds.bottom(2)}
+
+
+def test_folds_of_numbers_and_ranks_pass_over_none(executor):
+    fold = folds.together(**NUMERIC, **RANKED)
+    values = [None] * 30 + [1, None, 2.5, 4] * 10
+    assert exactly(one_key(fold, values, executor)) == exactly(fold("k", [1, 2.5, 4] * 10))
+    nothing = {**dict.fromkeys(NUMERIC | RANKED), "top": [], "bottom": []}
+    assert one_key(fold, [None] * 40, executor) == fold("k", []) == nothing
+
+
+def test_other_folds_keep_none():
+    fold = folds.together(n=folds.count, first=folds.first, all=folds.collect, set=folds.distinct)
+    assert one_key(fold, [None, 1]) == {"n": 2, "first": None, "all": [None, 1], "set": [None, 1]}
+
+
+def test_an_empty_cell_is_left_out_of_a_mean(tmp_path):
+    (tmp_path / "a.csv").write_text("city,price\nOslo,1\nOslo,\nOslo,2\n")
+    job = mapreducer(lambda _, row: [(row["city"], row)], folds.mean.of("price"))
+    assert job(read_csv(tmp_path / "a.csv", {"city": str, "price": float})) == {"Oslo": 1.5}
+
+
+@pytest.mark.parametrize("name", NUMERIC)
+@pytest.mark.parametrize("values", [["24"], ["24", "15"], [1] * 40 + [b"15"]], ids=len)
+def test_text_is_refused_with_the_advice_to_give_the_column_a_type(name, values, executor):
+    with pytest.raises(UsageError, match=r"is text\. Give the column a type"):
+        one_key(NUMERIC[name], values, executor)
+
+
+@pytest.mark.parametrize("place", [0, 17, 39])
+def test_a_numpy_nan_in_a_tuple_wins_wherever_it_is(place, executor):
+    values = [(np.float32("nan" if n == place else n), f"name {n}") for n in range(40)]
+    found = one_key(folds.together(low=folds.min, high=folds.max), values, executor)
+    assert exactly(found) == exactly({"low": values[place], "high": values[place]})
+
+
+def test_pandas_na_is_one_distinct_value_and_spreads_as_nan_does(executor):
+    fold = folds.together(
+        distinct=folds.distinct, n=folds.count_distinct, about=folds.approx_distinct,
+        sum=folds.sum, max=folds.max, median=folds.median,
+    )  # fmt: skip
+    expected = {"distinct": [1, pd.NA, 2], "n": 3, "about": 3}
+    expected |= dict.fromkeys(["sum", "max", "median"], pd.NA)
+    assert exactly(one_key(fold, [1, pd.NA, 2] * 15, executor)) == exactly(expected)
+
+
+class Thing:
+    pass
+
+
+@pytest.mark.parametrize(
+    ("fold", "values", "message"),
+    [
+        (folds.distinct, [Thing()] * 40, "compared by identity"),
+        (folds.frequencies, [(1, Thing())] * 40, "compared by identity"),
+        (folds.count_distinct, [Thing()], "compared by identity"),
+        (folds.max, [*range(40), "a"], "cannot be compared"),
+        (folds.min, [{1}] * 20 + [{2}] * 20, "cannot be compared"),
+        (folds.top(1), [(1, {"id": n}) for n in range(40)], "cannot be compared"),
+    ],
+    ids=["distinct", "frequencies", "count_distinct", "text", "sets", "dicts"],
+)
+def test_values_that_have_no_answer_give_one_error_everywhere(fold, values, message, executor):
+    with pytest.raises(UsageError, match=message):
+        one_key(fold, values, executor)
+
+
+def test_a_tie_that_cannot_be_settled_is_no_error_if_a_later_value_beats_it(executor):
+    values = [(1, {"id": n}) for n in range(40)] + [(2, {})]
+    assert one_key(folds.max, values, executor) == (2, {})
+
+
+@dataclass
+class Sale:
+    city: str
+    price: int
+
+
+Row = namedtuple("Row", ["city", "price"])
+
+
+@pytest.mark.parametrize("make", [Sale, Row, lambda city, price: {"city": city, "price": price}])
+def test_a_getter_takes_a_key_or_an_attribute(make):
+    sales = [make("Oslo", 3), make("Rome", 0), make("Oslo", 4)]
+    fold = folds.together(
+        total=folds.sum.of("price"),
+        last=folds.last.of(["price", "city"]),
+        cheapest=folds.bottom(1, key="price"),
+        paid=folds.distinct.of(0).of("city").where("price"),
+    )
+    expected = {"total": 7, "last": (4, "Oslo"), "cheapest": [sales[1]], "paid": ["O"]}
+    assert one_key(fold, sales) == expected
+
+
+def test_where_gives_each_key_with_no_passing_value_its_own_default(executor):
+    job = mapreducer(lambda n, _: [(n % 3, n)], folds.collect.where(lambda n: n % 9 == 0, []))
+    result = job(dict.fromkeys(range(30)), executor=executor)
+    assert result == {0: [0, 9, 18, 27], 1: [], 2: []}
+    assert result[1] is not result[2]
+
+
+@pytest.mark.parametrize(
+    ("fold", "kind", "join"),
+    [(folds.sum, list, "__add__"), (folds.reduce(operator.or_), set, "__or__")],
+    ids=["sum", "reduce"],
+)
+def test_joining_many_collections_copies_each_item_only_a_few_times(fold, kind, join):
+    copied = []
+
+    def counted_join(left, right):
+        copied.append(len(left) + len(right))
+        return counted(getattr(kind, join)(left, right))
+
+    counted = type("Counted", (kind,), {join: counted_join})
+    assert list(one_key(fold, [counted([n]) for n in range(10_000)])) == list(range(10_000))
+    assert sum(copied) < 50 * 10_000  # Joining from the left alone copies each 5,000 times.
