@@ -54,9 +54,9 @@ if TYPE_CHECKING:
     from mrpipe.io.formats.csv.reader import read_csv
     from mrpipe.io.formats.jsonl import read_json, read_jsonl
     from mrpipe.io.formats.parquet import read_parquet
-    from mrpipe.io.formats.pickles import read_pickle, to_pickle
+    from mrpipe.io.formats.pickles import read_pickle
     from mrpipe.io.formats.text import read_files, read_text
-    from mrpipe.io.output.exports import to_csv, to_jsonl, to_parquet
+    from mrpipe.io.output.writers import to_csv, to_jsonl, to_parquet, to_pickle
     from mrpipe.stores.memcached import Memcached
     from mrpipe.testing.executor import Testing
     from mrpipe.tracing import trace
@@ -70,10 +70,10 @@ _LAZY = {
     "testing.executor": ["Testing"],
     "executors.threaded": ["Threaded"],
     "io.formats.csv.reader": ["read_csv"],
-    "io.output.exports": ["to_csv", "to_jsonl", "to_parquet"],
     "io.formats.jsonl": ["read_json", "read_jsonl"],
+    "io.output.writers": ["to_csv", "to_jsonl", "to_parquet", "to_pickle"],
     "io.formats.parquet": ["read_parquet"],
-    "io.formats.pickles": ["read_pickle", "to_pickle"],
+    "io.formats.pickles": ["read_pickle"],
     "io.formats.text": ["read_files", "read_text"],
     "tracing": ["trace"],
 }

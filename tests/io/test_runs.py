@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import pytest
@@ -81,27 +82,26 @@ def test_a_failed_run_leaves_no_folder_or_the_old_result(executor):
     assert contents("out") == before
 
 
-def test_a_worker_that_dies_just_after_writing_its_part_repeats_no_row():
+def test_a_worker_that_dies_while_writing_its_part_repeats_no_row():
     mark = Path("died").absolute()
 
-    def die_after_the_first_part(key, value):
-        from mrpipe.io.output.folder import FolderDraft
+    class Fatal(Mapping):
+        """An empty row. The first writer to look at it dies."""
 
-        write = FolderDraft.write
+        __getitem__ = __len__ = None
 
-        def write_and_die(*arguments):
-            receipt = write(*arguments)
+        def keys(self):
             if not mark.exists():
                 mark.touch()
                 os._exit(1)
-            return receipt
+            return []
 
-        if not mark.exists() and write.__name__ == "write":
-            FolderDraft.write = write_and_die
-        yield key, value
+        def __iter__(self):
+            return iter(self.keys())
 
     with Processes(1):
-        mapper(die_after_the_first_part).run(dict.fromkeys(range(2500)), into=to_jsonl("out"))
+        job = mapper(lambda key, value: [(key, Fatal() if key == 2400 else value)])
+        job.run(dict.fromkeys(range(2500)), into=to_jsonl("out"))
     assert mark.exists()
     assert [row["key"] for _, row in read_jsonl("out")] == list(range(2500))
     assert len(list(read_text("out/*"))) == 2500

@@ -12,10 +12,21 @@ from mrpipe.text import show
 
 MANIFEST = "_mrpipe_manifest.json"
 DRAFTS = ".mrpipe-drafts"
-VERSION = 1
-PART = re.compile(r"part-\d{5,}\.(pickle|jsonl|csv|parquet)")
+# Version 2 allows compressed parts. A result that has none is written as version 1.
+VERSIONS = (1, 2)
+PART = re.compile(r"part-\d{5,}\.(pickle|jsonl|csv|parquet)(\.(gz|bz2|xz|zst|lz4))?")
 
 Manifest = dict[str, Any]
+
+
+def of(format_name: str, parts: list[dict[str, Any]]) -> Manifest:
+    """The manifest for these parts, in the lowest version that can describe them.
+
+    >>> of("csv", [{"name": "part-00000.csv.gz", "bytes": 9}])["version"]
+    2
+    """
+    plain = all(part["name"].endswith(format_name) for part in parts)
+    return {"version": 1 if plain else 2, "format": format_name, "parts": parts}
 
 
 def damaged(folder: Place) -> ReadError:
@@ -23,49 +34,73 @@ def damaged(folder: Place) -> ReadError:
 
 
 def load(folder: Place) -> Manifest:
-    """The folder's manifest, which names nothing but parts."""
+    """The folder's manifest, after checking that the files which it names are parts."""
     with (folder / MANIFEST).open() as stream:
         data = stream.read()
     try:
         manifest: Manifest = json.loads(data)
         version = manifest["version"]
-        sound = version != VERSION or all(
+        sound = version not in VERSIONS or all(
             PART.fullmatch(part["name"]) and part["bytes"] >= 0 for part in manifest["parts"]
         )
     except (ValueError, LookupError, TypeError):
         sound = False
     if not sound:
         raise damaged(folder)
-    if version != VERSION:
+    if version not in VERSIONS:
         raise ReadError(
-            f"{folder} has format version {show(version)}, and this mrpipe knows version "
-            f"{VERSION}. Upgrade mrpipe."
+            f"{folder} has format version {show(version)}, and this mrpipe knows versions up to "
+            f"{VERSIONS[-1]}. Upgrade mrpipe."
         )
     return manifest
+
+
+def _is_result(folder: Place) -> bool:
+    """Whether the folder has a manifest. It raises if the folder is an unfinished output."""
+    # The drafts come first, since a commit that ends between the two looks leaves a manifest.
+    drafts, finished = (folder / DRAFTS).exists(), (folder / MANIFEST).exists()
+    if drafts and not finished:
+        raise _unfinished(folder)
+    return finished
+
+
+def _unfinished(folder: Place) -> ReadError:
+    return ReadError(
+        f"{folder} is an unfinished output: its run is still going, or was killed. "
+        "Wait for it, or run it again."
+    )
 
 
 def refuse_unfinished(folder: Place) -> None:
     """Raise if a run began to write here and has not published a result."""
-    if (folder / DRAFTS).exists() and not (folder / MANIFEST).exists():
-        raise ReadError(
-            f"{folder} is an unfinished output: its run is still going, or was killed. "
-            "Wait for it, or run it again with overwrite=True."
-        )
+    _is_result(folder)
 
 
 def verified(folder: Place) -> Manifest | None:
     """The manifest of a whole result, or `None` for a folder that mrpipe did not write."""
-    refuse_unfinished(folder)
-    if not (folder / MANIFEST).exists():
+    if not _is_result(folder):
         return None
-    manifest = load(folder)
+    try:
+        manifest = load(folder)
+    except FileNotFoundError:
+        raise _unfinished(folder) from None
     for part in manifest["parts"]:
         file = folder / part["name"]
-        if not file.exists():
-            raise ReadError(f"{file} is missing from its result. Restore it, or write it again.")
-        if file.size() != part["bytes"]:
+        if (size := _size(file)) != part["bytes"]:
+            fault = (
+                "is missing from its result"
+                if size is None
+                else f"is truncated or altered: it has {size} bytes, not {part['bytes']}"
+            )
             raise ReadError(
-                f"{file} is truncated or altered: it has {file.size()} bytes, and was written "
-                f"with {part['bytes']}. Restore it, or write the result again."
+                f"{file} {fault}. If a run is replacing the result, wait for it. "
+                "Otherwise restore the file, or write the result again."
             )
     return manifest
+
+
+def _size(file: Place) -> int | None:
+    try:
+        return file.size() if file.exists() else None
+    except FileNotFoundError:
+        return None

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import errno
+import io
 import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, groupby
 from operator import attrgetter
@@ -14,11 +16,11 @@ from typing import IO, Any, NamedTuple
 from mrpipe.errors import ReadError, SerializationError
 from mrpipe.io import frames
 from mrpipe.io.files import manifest
-from mrpipe.io.files.paths import reach
-from mrpipe.io.files.places import PathLike, Place, place
-from mrpipe.io.output.folder import FolderSink
+from mrpipe.io.files.compression import codec_of, compressing, decompressing
+from mrpipe.io.files.paths import Paths, reach
+from mrpipe.io.files.places import Place, StorageOptions, place
 from mrpipe.io.output.format import Format
-from mrpipe.io.sink import Batch, Sink
+from mrpipe.io.sink import Batch
 from mrpipe.io.source import CountedSource, Reject, Source, Split
 from mrpipe.text import printable, show
 
@@ -53,16 +55,26 @@ class PickleFormat(Format):
                     yield None, _Stored(frame, records, classes)
                     start += records
 
-    def save(self, stream: IO[bytes], schema: None, chunks: Iterable[_Stored]) -> dict[str, Any]:
+    def save(
+        self, stream: IO[bytes], codec: str | None, schema: None, chunks: Iterable[_Stored]
+    ) -> dict[str, Any]:
         index, classes = [], set()
         for frame in chunks:
-            stream.write(frame.data)
-            index.append([frame.records, len(frame.data), zlib.crc32(frame.data)])
+            # Each frame is compressed by itself, so that a split can begin at any of them.
+            data = _compressed(frame.data, codec) if codec else frame.data
+            stream.write(data)
+            index.append([frame.records, len(data), zlib.crc32(data)])
             classes |= frame.classes
         return {"frames": index, "classes": sorted(classes)}
 
-    def source(self, result: Place) -> Source[Any, Any]:
-        return PickleSource(result)
+    def source(self, result: Place, codec: str | None) -> Source[Any, Any]:
+        return PickleSource((result,))
+
+
+def _compressed(data: bytes, codec: str) -> bytes:
+    with compressing(buffer := io.BytesIO(), codec) as stream:
+        stream.write(data)
+    return buffer.getvalue()
 
 
 def _frame(keys: list[Any], values: list[Any], copies: dict[type, Any]) -> bytes:
@@ -81,7 +93,7 @@ def _frame(keys: list[Any], values: list[Any], copies: dict[type, Any]) -> bytes
 
 
 class _Frame(NamedTuple):
-    part: str
+    part: Place
     offset: int
     size: int
     checksum: int
@@ -91,9 +103,9 @@ class _Frame(NamedTuple):
 
 @dataclass
 class _Frames(Split):
-    """The records from `start` up to `stop`. It carries the script's classes to the worker."""
+    """The records from `start` up to `stop`. It takes the script's classes to the worker."""
 
-    folder: Place
+    name: str
     frames: Sequence[_Frame]
     start: int
     stop: int
@@ -108,14 +120,14 @@ class _Frames(Split):
         )
 
     def __str__(self) -> str:
-        return f"{self.folder}, records {self.start:,} up to {self.stop:,}"
+        return f"{self.name}, records {self.start:,} up to {self.stop:,}"
 
     def read(self, reject: Reject) -> Iterable[tuple[Any, Any]]:
         return chain.from_iterable(self._by_frame())
 
     def _by_frame(self) -> Iterator[Iterable[tuple[Any, Any]]]:
         for part, run in groupby(self.frames, attrgetter("part")):
-            with (self.folder / part).open() as stream:
+            with _opened(part) as stream:
                 for frame in run:
                     stream.seek(frame.offset)
                     keys, values = self._load(frame, stream.read(frame.size))
@@ -123,9 +135,12 @@ class _Frames(Split):
                     yield zip(keys[wanted], values[wanted])
 
     def _load(self, frame: _Frame, data: bytes) -> Any:
-        where = f"{self.folder / frame.part}, byte {frame.offset}"
+        where = f"{frame.part}, byte {frame.offset}"
         if zlib.crc32(data) != frame.checksum:
             raise ReadError(f"{where}: the part is damaged or was replaced. Write it again.")
+        if codec := codec_of(frame.part):
+            with decompressing(io.BytesIO(data), codec) as stream:
+                data = stream.read()
         try:
             return frames.loads(data, self.classes)
         except MemoryError:
@@ -137,31 +152,55 @@ class _Frames(Split):
             ) from error
 
 
-class PickleSource(CountedSource[Any, Any]):
-    """`count` reads the manifest afresh, as each run does first, and `between` goes by that."""
+@contextmanager
+def _opened(part: Place) -> Iterator[IO[bytes]]:
+    try:
+        with part.open() as stream:
+            yield stream
+    except OSError as error:
+        # s3fs raises FileExpired for an object that is replaced while it is being read.
+        if isinstance(error, FileNotFoundError) or type(error).__name__ == "FileExpired":
+            raise ReadError(f"{part} was removed or replaced during the run. Run again.") from None
+        raise
 
-    def __init__(self, folder: Place) -> None:
-        self.folder = folder
-        self._index, self._classes = _read_index(folder)
+
+class PickleSource(CountedSource[Any, Any]):
+    """The records of some results, one result after another.
+
+    Each run calls `count` first, which reads the manifests again. `between` uses what it read.
+    """
+
+    def __init__(self, folders: Sequence[Place]) -> None:
+        self.folders = folders
+        self.count()
 
     def __repr__(self) -> str:
-        return f"read_pickle({show(self.folder.name)})"
+        names = [folder.name for folder in self.folders]
+        return f"read_pickle({show(names[0] if len(names) == 1 else names)})"
 
     def files(self) -> Sequence[str]:
-        return reach([self.folder])
+        return reach(self.folders)
 
     def count(self) -> int:
-        self._index, self._classes = _read_index(self.folder)
-        return self._index[-1].stop if self._index else 0
+        index: list[_Frame] = []
+        classes: set[str] = set()
+        for folder in self.folders:
+            own, names = _read_index(folder, index[-1].stop if index else 0)
+            index += own
+            classes |= names
+        self._index, self._classes = index, classes
+        return index[-1].stop if index else 0
 
     def between(self, start: int, stop: int) -> Split:
         first = bisect_right(self._index, start, key=attrgetter("stop"))
         last = bisect_left(self._index, stop, key=attrgetter("start"))
+        name = str(self.folders[0]) if len(self.folders) == 1 else repr(self)
         classes = frames.script_classes(self._classes)
-        return _Frames(self.folder, self._index[first:last], start, stop, classes)
+        return _Frames(name, self._index[first:last], start, stop, classes)
 
 
-def _read_index(folder: Place) -> tuple[list[_Frame], set[str]]:
+def _read_index(folder: Place, position: int) -> tuple[list[_Frame], set[str]]:
+    """A result's frames, with its records numbered from `position`, and the classes they use."""
     if not folder.exists():
         raise FileNotFoundError(errno.ENOENT, "No such folder", folder.name)
     listing = manifest.verified(folder)
@@ -171,14 +210,11 @@ def _read_index(folder: Place) -> tuple[list[_Frame], set[str]]:
             "read_jsonl, read_csv or read_parquet."
         )
     index: list[_Frame] = []
-    position = 0
     try:
         for part in listing["parts"]:
-            offset = 0
+            file, offset = folder / part["name"], 0
             for count, size, checksum in part["frames"]:
-                index.append(
-                    _Frame(part["name"], offset, size, checksum, position, position + count)
-                )
+                index.append(_Frame(file, offset, size, checksum, position, position + count))
                 offset, position = offset + size, position + count
             if offset != part["bytes"]:
                 raise ValueError("the frames do not fill their part")
@@ -187,20 +223,17 @@ def _read_index(folder: Place) -> tuple[list[_Frame], set[str]]:
         raise manifest.damaged(folder) from error
 
 
-def to_pickle(folder: PathLike, *, overwrite: bool = False) -> Sink:
-    """For `job.run(data, into=...)`: store the result exactly, for `read_pickle`.
+def read_pickle(folder: Paths, *, storage_options: StorageOptions = None) -> Source[Any, Any]:
+    """The pairs that `to_pickle` wrote to a folder, or to each folder of a list in turn.
 
-    >>> to_pickle("counts")
-    to_pickle('counts')
-    """
-    return FolderSink(PickleFormat(), place(folder), overwrite)
-
-
-def read_pickle(folder: PathLike) -> Source[Any, Any]:
-    """The pairs that `to_pickle` wrote. A pickle can run code, so read only folders you trust.
+    A pickle can run code, so read only folders that you trust.
 
     >>> read_pickle("absent")
     Traceback (most recent call last):
     FileNotFoundError: [Errno 2] No such folder: 'absent'
     """
-    return PickleSource(place(folder))
+    many = isinstance(folder, Iterable) and not isinstance(folder, str | bytes)
+    given: Any = folder if many else [folder]
+    if not (folders := [place(path, storage_options) for path in given]):
+        raise FileNotFoundError(errno.ENOENT, "The list of folders to read is empty")
+    return PickleSource(folders)

@@ -55,11 +55,10 @@ class CsvFormat(Export):
         missing = [""] * count
         return names, _lines([_quoted(texts[name]) if name in texts else missing for name in names])
 
-    def save(self, stream: IO[bytes], schema: Names, chunks: Iterable[bytes]) -> dict[str, Any]:
-        stream.write(_header(schema))
-        for chunk in chunks:
-            stream.write(chunk)
-        return {}
+    def save(
+        self, stream: IO[bytes], codec: str | None, schema: Names, chunks: Iterable[bytes]
+    ) -> dict[str, Any]:
+        return super().save(stream, codec, schema, chain([_header(schema)], chunks))
 
     def common(self, schemas: Iterable[Names]) -> Names:
         names = tuple(dict.fromkeys(chain.from_iterable(schemas)) or self.empty_names())
@@ -83,8 +82,8 @@ class CsvFormat(Export):
             cells = [*_WRITTEN_CELL.findall(row), b""]
             yield b",".join(map(cells.__getitem__, order)) + b"\r\n"
 
-    def source(self, result: Place) -> Source[Any, Any]:
-        return CsvSource((result,), "utf-8", None, None, ",", frozenset())
+    def source(self, result: Place, codec: str | None) -> Source[Any, Any]:
+        return CsvSource((result,), "utf-8", None, None, ",", frozenset(), compression=codec)
 
 
 def _texts(column: Sequence[Any]) -> Sequence[str]:

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import IO, Any, ClassVar
 
+from mrpipe.io.files.compression import compressing
 from mrpipe.io.files.places import Place
 from mrpipe.io.sink import Batch
 from mrpipe.io.source import Source
@@ -25,9 +27,17 @@ class Format(ABC):
     def chunks(self, batches: Iterable[Batch]) -> Iterator[tuple[Any, Any]]:
         """The records as chunks, each after its schema. A schema includes the ones before it."""
 
-    @abstractmethod
-    def save(self, stream: IO[bytes], schema: Any, chunks: Iterable[Any]) -> dict[str, Any]:
-        """Write one file, and return what the manifest says of it beside its name and size."""
+    def save(
+        self, stream: IO[bytes], codec: str | None, schema: Any, chunks: Iterable[Any]
+    ) -> dict[str, Any]:
+        """Write one file, and return what the manifest says of it beside its name and size.
+
+        By default the chunks are bytes, and they follow one another.
+        """
+        with compressing(stream, codec) if codec else nullcontext(stream) as target:
+            for chunk in chunks:
+                target.write(chunk)
+        return {}
 
     def common(self, schemas: Iterable[Any]) -> Any:
         """The one schema for a result whose files have these."""
@@ -38,5 +48,5 @@ class Format(ABC):
         return iter(partial(stream.read, 2**20), b"")
 
     @abstractmethod
-    def source(self, result: Place) -> Source[Any, Any]:
+    def source(self, result: Place, codec: str | None) -> Source[Any, Any]:
         """The source that reads the finished result."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import IO, Any
+from collections.abc import Sequence
+from typing import Any
 
 from mrpipe.io.files.places import Place
 from mrpipe.io.formats.jsonl import JsonSource
@@ -21,10 +21,5 @@ class JsonFormat(Export):
     def encode(self, keys: Sequence[Any], values: Sequence[Any], schema: None) -> tuple[None, Any]:
         return None, json_lines(rows(keys, values, self.key, spread=False)) or None
 
-    def save(self, stream: IO[bytes], schema: None, chunks: Iterable[bytes]) -> dict[str, Any]:
-        for chunk in chunks:
-            stream.write(chunk)
-        return {}
-
-    def source(self, result: Place) -> Source[Any, Any]:
-        return JsonSource((result,), "utf-8")
+    def source(self, result: Place, codec: str | None) -> Source[Any, Any]:
+        return JsonSource((result,), "utf-8", compression=codec)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import reduce
 from types import NoneType
 from typing import IO, Any
 
+from mrpipe.errors import UsageError
 from mrpipe.extras import require
 from mrpipe.io.files.places import Place
 from mrpipe.io.formats import tables
@@ -25,11 +27,15 @@ Kinds = dict[str, Kind]
 # A column of one of these types needs no other check.
 _SIMPLE = {str, int, float, bool, bytes, date, timedelta}
 _HOLDS = Holds(_SIMPLE | {Decimal, datetime, time, list, dict})
+_PAGE_CODECS = ("snappy", "gzip", "zstd", "lz4", "brotli")
 _GROUP_ROWS, _GROUP_BYTES = 2**16, 16 * 2**20
 
 
+@dataclass(frozen=True)
 class ParquetFormat(Export):
     """A chunk is an Arrow table. A schema is a dict of the columns' kinds, as in `tables`."""
+
+    page_codec: str
 
     name = "parquet"
 
@@ -47,10 +53,13 @@ class ParquetFormat(Export):
             rows.refuse_wide(_width(kinds))
         return kinds, _table(arrays, kinds, count)
 
-    def save(self, stream: IO[bytes], schema: Kinds, chunks: Iterable[Any]) -> dict[str, Any]:
+    def save(
+        self, stream: IO[bytes], codec: str | None, schema: Kinds, chunks: Iterable[Any]
+    ) -> dict[str, Any]:
         pq = require("pyarrow.parquet", "tables")
         columns = _table({}, schema, 0).schema
-        with pq.ParquetWriter(stream, columns, write_page_checksum=True) as writer:
+        options = {"compression": self.page_codec, "write_page_checksum": True}
+        with pq.ParquetWriter(stream, columns, **options) as writer:
             for group in _row_groups(chunks):
                 writer.write_table(group, row_group_size=2 * _GROUP_ROWS)
         return {}
@@ -86,8 +95,24 @@ class ParquetFormat(Export):
         yield from self._converted(table[:half], own, schema)
         yield from self._converted(table[half:], own, schema)
 
-    def source(self, result: Place) -> Source[Any, Any]:
+    def source(self, result: Place, codec: str | None) -> Source[Any, Any]:
         return ParquetSource((result,), None, None)
+
+
+def page_codec(compression: str | None) -> str:
+    """pyarrow's name for the value of a `compression=` argument.
+
+    >>> page_codec("infer"), page_codec("zst"), page_codec(None)
+    ('snappy', 'zstd', 'none')
+    """
+    name = str(compression).lower()
+    name = {"infer": "snappy", "gz": "gzip", "zst": "zstd"}.get(name, name)
+    if name != "none" and name not in _PAGE_CODECS:
+        raise UsageError(
+            f"Parquet has no compression={show(compression)}. Pass one of "
+            f"{', '.join(map(repr, _PAGE_CODECS))}, or None."
+        )
+    return name
 
 
 def _array(name: str, column: Sequence[Any], earlier: Kind) -> tuple[Kind, Any]:

@@ -13,9 +13,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from mrpipe.errors import WriteError
-from mrpipe.io.formats.csv.reader import read_csv
-from mrpipe.io.output.exports import to_csv, to_jsonl, to_parquet
+from mrpipe import WriteError, read_csv, to_csv, to_jsonl, to_parquet
 from tests.io.formats.test_jsonl import JSON
 from tests.io.helpers import values, written
 
@@ -76,7 +74,7 @@ def test_parquet_reads_back_equal_values(items):
 @pytest.mark.parametrize("export", EXPORTS)
 def test_pandas_and_duckdb_read_parts_whose_fields_and_numbers_differ(export):
     written(export("out"), [("a", {"n": 1, "s": None})], [("b,\n", {"n": 2.5, "s": "é", "t": 7})])
-    suffix = export("out").name
+    suffix = export.__name__.removeprefix("to_")
     found = duckdb.sql(f"select key, n, s, t from 'out/*.{suffix}' order by key").fetchall()
     assert found == [("a", 1, None, None), ("b,\n", 2.5, "é", 7)]
     read = {"jsonl": lambda p: pd.read_json(p, lines=True), "csv": pd.read_csv}.get(suffix)
@@ -88,7 +86,8 @@ def test_pandas_and_duckdb_read_parts_whose_fields_and_numbers_differ(export):
 @pytest.mark.parametrize("export", EXPORTS)
 def test_an_empty_result_reads_back_empty(export):
     assert values(written(export("out"))) == []
-    assert duckdb.sql(f"select count(*) from 'out/*.{export('out').name}'").fetchall() == [(0,)]
+    suffix = export.__name__.removeprefix("to_")
+    assert duckdb.sql(f"select count(*) from 'out/*.{suffix}'").fetchall() == [(0,)]
 
 
 @pytest.mark.parametrize("export", [to_jsonl, to_parquet])

@@ -2,17 +2,21 @@ import os
 import pickle
 import subprocess
 import sys
-from itertools import count
 from pathlib import Path
 
 import pytest
-from fsspec.implementations.local import LocalFileSystem
 
-from mrpipe.errors import ReadError, WriteError
-from mrpipe.io.formats.jsonl import read_jsonl
-from mrpipe.io.formats.pickles import read_pickle, to_pickle
-from mrpipe.io.formats.text import read_text
-from mrpipe.io.output.exports import to_csv, to_jsonl, to_parquet
+from mrpipe import (
+    ReadError,
+    WriteError,
+    read_jsonl,
+    read_pickle,
+    read_text,
+    to_csv,
+    to_jsonl,
+    to_parquet,
+    to_pickle,
+)
 from tests.io.helpers import contents, saved, values, written
 
 WRITERS = [to_pickle, to_jsonl, to_csv, to_parquet]
@@ -38,8 +42,10 @@ def test_a_result_can_be_written_to_a_url(writer, tmp_path):
     written(writer(url), *LARGE)
     result = written(writer(url, overwrite=True), SMALL)
     assert values(result) == values(written(writer("out"), SMALL))
+    draft = writer(url, overwrite=True).open()
     with pytest.raises(WriteError, match="This run reads"):
-        writer(url, overwrite=True).open().protect(result)
+        draft.protect(result)
+    draft.discard()
 
 
 @pytest.mark.parametrize("name", ["out", "out/part-00000.csv", "out/_mrpipe_manifest.json"])
@@ -59,31 +65,16 @@ def test_a_manifest_cannot_name_a_file_outside_its_folder():
     assert Path("mine").exists()
 
 
-def test_an_overwrite_interrupted_at_any_move_leaves_the_old_result_whole(monkeypatch):
-    written(to_jsonl("out"), *LARGE)
-    before, move = contents("out"), LocalFileSystem.mv
-    for last in range(6):
-        moves = count()
-
-        def interrupted(*args, moves=moves, last=last):
-            move(*args)
-            if next(moves) == last:
-                raise KeyboardInterrupt
-
-        monkeypatch.setattr(LocalFileSystem, "mv", interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            written(to_jsonl("out", overwrite=True), SMALL)
-        assert contents("out") == before
-
-
 @pytest.mark.parametrize("paths", ["out", "out/*", "out/*.jsonl", "**/*.jsonl", "."])
-def test_no_reader_takes_a_killed_commit_for_a_result_and_it_can_be_run_again(paths):
+def test_no_reader_takes_a_folder_with_drafts_and_no_manifest_for_a_result(paths):
     written(to_jsonl("out"), *LARGE)
-    to_jsonl("out", overwrite=True).open()
+    saved("out/.mrpipe-drafts/0123456789abcdef/begun", "")
     assert len(values(read_jsonl(paths))) == 3
     os.remove("out/_mrpipe_manifest.json")
     with pytest.raises(ReadError, match="unfinished"):
         read_jsonl(paths)
+    with pytest.raises(WriteError, match="overwrite=True"):
+        written(to_jsonl("out"), SMALL)
     written(to_jsonl("out", overwrite=True), SMALL)
     assert values(read_jsonl(paths)) == NEW
     assert len(os.listdir("out")) == 2

@@ -13,9 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mrpipe.errors import ReadError, SerializationError
-from mrpipe.io.formats.pickles import read_pickle, to_pickle
-from mrpipe.io.output.exports import to_jsonl
+from mrpipe import ReadError, SerializationError, map_values, read_pickle, to_jsonl, to_pickle
 from mrpipe.io.source import refuse
 from tests.io.helpers import saved, written
 
@@ -84,7 +82,7 @@ def edit(name, change):
         (lambda: os.remove(MANIFEST), "not a folder that to_pickle wrote"),
         (lambda: edit(MANIFEST, lambda b: b[:-9]), "manifest.json is damaged"),
         (lambda: edit(MANIFEST, lambda b: b.replace(b"frames", b"f")), "manifest.json is damaged"),
-        (lambda: saved(MANIFEST, json.dumps({"version": 2})), "version 2.*Upgrade"),
+        (lambda: saved(MANIFEST, json.dumps({"version": 3})), "version 3.*Upgrade"),
         (lambda: written(to_jsonl("out", overwrite=True)), "read_jsonl"),
     ],
 )
@@ -126,3 +124,34 @@ def test_classes_of_the_script_are_its_own_in_a_later_run_and_copies_elsewhere()
         subprocess.run([sys.executable, saved("script.py", SCRIPT)], check=True)
     assert [(key.x, key.colour.name) for key, _ in read_pickle("out")][-1] == (4, "RED")
     assert len({value for _, value in read_pickle("out")}) == 1
+
+
+@pytest.mark.parametrize("compression", ["gzip", "bz2", "xz", "zstd", "lz4"])
+def test_a_compressed_result_is_smaller_and_can_be_read_from_any_record(compression):
+    pairs = [(n, f"{n:050}") for n in range(3000)]
+    source = written(to_pickle("out", compression=compression), pairs)
+    assert list(source.between(1500, 2600).read(refuse)) == pairs[1500:2600]
+    assert sum(part.stat().st_size for part in Path("out").iterdir()) < 50 * len(pairs) / 2
+    assert json.loads(Path(MANIFEST).read_text())["version"] == 2
+
+
+def test_an_uncompressed_result_is_still_version_1():
+    written(to_pickle("out"), [(1, 1)])
+    assert json.loads(Path(MANIFEST).read_text())["version"] == 1
+
+
+def test_a_list_of_folders_is_read_in_turn(executor):
+    written(to_pickle("a"), [(1, "a"), (2, "b")])
+    written(to_pickle("none"))
+    written(to_pickle("b", compression="zst"), [(3, "c")], [(4, "d")])
+    upper = map_values(str.upper)(read_pickle(["b", "none", Path("a")]), executor=executor)
+    assert list(upper.items()) == [(3, "C"), (4, "D"), (1, "A"), (2, "B")]
+
+
+@pytest.mark.parametrize("new", [[[(1, "x")]], [[(1, "x")], [(2, "y")]]])
+def test_a_result_that_is_replaced_while_it_is_read_is_an_error(new):
+    records = iter(written(to_pickle("out"), [(1, "a")], [(2, "b")]))
+    assert next(records) == (1, "a")
+    written(to_pickle("out", overwrite=True), *new)
+    with pytest.raises(ReadError, match="replaced"):
+        next(records)

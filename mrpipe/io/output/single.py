@@ -1,0 +1,49 @@
+"""All-or-nothing output to one file. The caller joins the parts, and one step replaces the file."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Sequence
+
+from mrpipe.errors import WriteError
+from mrpipe.io.files.manifest import DRAFTS
+from mrpipe.io.files.places import Place, Remote
+from mrpipe.io.output import storage
+from mrpipe.io.output.draft import Output, StagedDraft
+from mrpipe.io.output.parts import Staged
+
+
+class FileDraft(StagedDraft):
+    def __init__(self, output: Output) -> None:
+        file = output.target
+        try:
+            is_file = bool(file.basename) and (not file.exists() or file.size() is not None)
+        except OSError:
+            if not file.exists() or isinstance(file, Remote):
+                raise
+            is_file = False
+        if not is_file:
+            raise WriteError(f"{file} is a folder or a device, and single=True writes a file.")
+        # A link stays, and the file that it leads to is replaced.
+        self.file = (
+            file if isinstance(file, Remote) else Place(file.name, os.path.realpath(file.path))
+        )
+        super().__init__(output, self.file.parent / f".{self.file.basename}{DRAFTS}", codec=None)
+
+    def check(self) -> list[str]:
+        if self.file.exists() and not self.output.overwrite:
+            raise WriteError(
+                f"{self.file} exists. Name another file, or pass overwrite=True to replace it."
+            )
+        return []
+
+    def publish(self, files: Sequence[Staged]) -> None:
+        if len(files) != 1 or self.output.codec:
+            files = self.parts.merge(files, self.output.codec)
+        staged = self.staging / files[0].name
+        self.in_order(self.check)
+        if not isinstance(self.file, Remote) and self.file.exists():
+            shutil.copymode(self.file.path, staged.path)  # A private file stays private.
+        self.in_order(storage.publish, staged, self.file)
+        storage.sync(self.file.parent)
