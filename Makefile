@@ -22,6 +22,7 @@ bench: .venv-bench/ready
 
 soak: $(VENV)/ready-dev
 	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.soak_writers
 
 clean:
 	rm -rf .venv .venv-bench build dist *.egg-info
