@@ -32,7 +32,7 @@ _SILENCE_SECONDS = 15 * _HEARTBEAT_SECONDS
 
 
 class Claim:
-    """One run's right to write `target`. Its `token` names its staging folder, and tells its age."""
+    """One run's right to write `target`. Its `token` names its staging folder and tells its age."""
 
     def __init__(self, drafts: Place, target: Place) -> None:
         self.drafts, self.target = drafts, target

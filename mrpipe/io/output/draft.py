@@ -16,7 +16,7 @@ from itertools import takewhile
 from typing import Any, TypeVar
 
 from mrpipe.errors import WriteError
-from mrpipe.io.files.places import Place, Remote
+from mrpipe.io.files.places import Place, Remote, Web
 from mrpipe.io.output import storage
 from mrpipe.io.output.claim import Claim
 from mrpipe.io.output.format import Format
@@ -47,6 +47,11 @@ class Output(Sink):
         return f"to_{self.format.name}({show(self.target.name)}{options})"
 
     def open(self) -> Draft:
+        if isinstance(self.target, Web):
+            raise WriteError(
+                f"{self.target} is on a web server, which mrpipe can only read. Name a local path, "
+                "or the URL of a store, such as s3://bucket/folder."
+            )
         # fsspec would remove whatever else matches it.
         if isinstance(self.target, Remote) and not set("*?[").isdisjoint(self.target.path):
             raise WriteError(

@@ -77,9 +77,11 @@ class PartWriter:
         return [self._save(schema, chunks, codec)]
 
     def _load(self, file: Staged, schema: Any) -> Iterator[Any]:
-        with (self.staging / file.name).open() as raw:
-            with decompressing(raw, self.codec) if self.codec else nullcontext(raw) as stream:
-                yield from self.format.load(stream, file.schema, schema)
+        with (
+            (self.staging / file.name).open() as raw,
+            decompressing(raw, self.codec) if self.codec else nullcontext(raw) as stream,
+        ):
+            yield from self.format.load(stream, file.schema, schema)
 
     def _save(self, schema: Any, chunks: Iterable[Any], codec: str | None) -> Staged:
         name = secrets.token_hex(8)

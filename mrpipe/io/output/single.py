@@ -17,13 +17,7 @@ from mrpipe.io.output.parts import Staged
 class FileDraft(StagedDraft):
     def __init__(self, output: Output) -> None:
         file = output.target
-        try:
-            is_file = bool(file.basename) and (not file.exists() or file.size() is not None)
-        except OSError:
-            if not file.exists() or isinstance(file, Remote):
-                raise
-            is_file = False
-        if not is_file:
+        if not file.basename or (file.exists() and not _is_file(file)):
             raise WriteError(f"{file} is a folder or a device, and single=True writes a file.")
         # A link stays, and the file that it leads to is replaced.
         self.file = (
@@ -47,3 +41,7 @@ class FileDraft(StagedDraft):
             shutil.copymode(self.file.path, staged.path)  # A private file stays private.
         self.in_order(storage.publish, staged, self.file)
         storage.sync(self.file.parent)
+
+
+def _is_file(where: Place) -> bool:
+    return where.size() is not None if isinstance(where, Remote) else os.path.isfile(where.path)

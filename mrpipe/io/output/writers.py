@@ -8,7 +8,7 @@ from typing import Any
 from mrpipe.errors import UsageError, WriteError
 from mrpipe.extras import require
 from mrpipe.io.files.compression import codec_of
-from mrpipe.io.files.places import PathLike, Place, Remote, StorageOptions, place
+from mrpipe.io.files.places import PathLike, Place, StorageOptions, place
 from mrpipe.io.formats.pickles import PickleFormat
 from mrpipe.io.output.csv import CsvFormat
 from mrpipe.io.output.draft import Output
@@ -35,7 +35,7 @@ def to_pickle(
     >>> to_pickle("counts", compression="zstd")
     to_pickle('counts', compression='zstd')
     """
-    target = _target(folder, storage_options)
+    target = place(folder, storage_options)
     codec = _codec(target, compression)
     return _output(PickleFormat(), target, codec, overwrite=overwrite, compression=compression)
 
@@ -57,7 +57,7 @@ def to_jsonl(
     >>> to_jsonl("counts", key="word", overwrite=True)
     to_jsonl('counts', key='word', overwrite=True)
     """
-    target = _target(folder, storage_options)
+    target = place(folder, storage_options)
     options = {"key": key, "single": single, "overwrite": overwrite, "compression": compression}
     return _output(JsonFormat(checked_key(key)), target, _codec(target, compression), **options)
 
@@ -78,7 +78,7 @@ def to_csv(
     >>> to_csv("counts.csv.gz", single=True)
     to_csv('counts.csv.gz', single=True)
     """
-    target = _target(folder, storage_options)
+    target = place(folder, storage_options)
     options = {"key": key, "single": single, "overwrite": overwrite, "compression": compression}
     return _output(CsvFormat(checked_key(key)), target, _codec(target, compression), **options)
 
@@ -100,7 +100,7 @@ def to_parquet(
     to_parquet('counts')
     """
     require("pyarrow.parquet", "tables")
-    target = _target(folder, storage_options)
+    target = place(folder, storage_options)
     if single and codec_of(target, "infer", WriteError):
         raise UsageError(
             f"{target} is named as a compressed file, but Parquet compresses its own contents. "
@@ -110,13 +110,6 @@ def to_parquet(
     return _output(
         ParquetFormat(checked_key(key), page_codec(compression)), target, None, **options
     )
-
-
-def _target(path: PathLike, storage_options: StorageOptions) -> Place:
-    target = place(path, storage_options)
-    # A local disk has locks and renames, which a file:// URL should not go without.
-    local = isinstance(target, Remote) and "file" in target.protocols
-    return Place(target.name, target.path) if local else target
 
 
 def _codec(target: Place, compression: str | None) -> str | None:

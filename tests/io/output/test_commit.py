@@ -285,6 +285,20 @@ def test_a_mistyped_bucket_is_an_error_and_is_not_made(s3, path):
     assert not s3.fs.exists("mistyped")
 
 
+@pytest.mark.parametrize("single", [False, True])
+def test_no_error_shows_a_secret(s3, single):
+    address = s3.endpoint.replace("://", "://me:hunter2@")
+    for url, options in [
+        ("s3://mistyped/out", s3.options | {"secret": "hunter2"}),
+        (f"{address}/out", None),
+        (f"{s3.endpoint}/out?sig=hunter2", None),
+    ]:
+        sink = to_csv(url, single=single, storage_options=options)
+        with pytest.raises((OSError, WriteError)) as caught:
+            written(sink, *NEW)
+        assert "hunter2" not in f"{caught.value} {sink!r}"
+
+
 def test_storage_options_reach_the_workers_that_write_and_read(s3, executor):
     url, options = s3.bucket() + "/out", s3.options | {"key": "another"}
     run = map_values(abs).run(
@@ -335,8 +349,10 @@ def test_one_file_is_replaced_only_when_asked_and_keeps_its_permissions():
     assert os.stat("out.csv").st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("path", [".", "new/", os.devnull])
-def test_one_file_never_takes_the_place_of_a_folder_or_a_device(path):
+@posix
+@pytest.mark.parametrize("path", [".", "new/", "pipe"])
+def test_one_file_never_takes_the_place_of_a_folder_or_a_pipe(path):
+    os.mkfifo("pipe")
     with pytest.raises(WriteError, match="single=True writes a file"):
         to_csv(path, single=True, overwrite=True).open()
 
