@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -10,6 +11,12 @@ from mrpipe.text import printable
 
 _ROOM = 90
 _INNER_ROOM = 32
+
+# The escapes of invisible characters that spell a word or an emoji: a joiner after a character of
+# the scripts that use one, and the tags of a flag. Elsewhere they stay spelt out.
+_SPELLING = re.compile(
+    r"(?<=[^\x00-\u05ff])\\u200[cd]|(?<=\U0001f3f4)(?:\\U000e00[2-7][0-9a-f]){1,8}"
+)
 
 
 def brief(value: object) -> str:
@@ -22,7 +29,7 @@ def brief(value: object) -> str:
     try:
         for token in [repr(value[:_ROOM])] if type(value) is str else _tokens(value):
             text += token
-            if len(text) > _ROOM:
+            if len(text) > _ROOM and len(clipped(text, _ROOM + 1)) > _ROOM:
                 break
     except Exception:
         text = f"<{type(value).__name__}>"
@@ -31,7 +38,8 @@ def brief(value: object) -> str:
 
 def clipped(text: str, room: int) -> str:
     """Printable text of at most `room` characters."""
-    text = printable(text[: room + 1])
+    text = printable(text[: 10 * room])
+    text = _SPELLING.sub(lambda escapes: escapes[0].encode().decode("unicode_escape"), text)
     return text if len(text) <= room else text[: room - 3] + "..."
 
 
@@ -42,7 +50,7 @@ def _tokens(value: Any) -> Iterator[str]:
     elif kind is str or kind is bytes:
         # Both ends, since paths differ at the end and prose at the start.
         long = len(value) > _INNER_ROOM
-        yield f"{repr(value[:12])[:-1]}...{_unquoted(value[-16:])}" if long else repr(value)
+        yield repr(value[:12] + ("..." if kind is str else b"...") + value[-16:] if long else value)
     elif kind is float:
         yield repr(value) if len(repr(value)) <= 10 else f"~{value:.6g}"
     elif isinstance(value, dict):
@@ -58,10 +66,6 @@ def _tokens(value: Any) -> Iterator[str]:
         yield from _between("{", sorted([brief(v)] for v in islice(value, _ROOM // 2)), "}")
     else:
         yield " ".join(line.strip() for line in repr(value)[: 10 * _ROOM].split("\n"))
-
-
-def _unquoted(text: str | bytes) -> str:
-    return repr(text).removeprefix("b")[1:]
 
 
 def _entry(name: Iterable[str], sign: str, value: Any) -> Iterator[str]:

@@ -11,6 +11,8 @@ document.querySelectorAll(".mr-trace:not([data-live])").forEach((root) => {
   const wires = [];
   let position = 0;
   let chosen = null;
+  // On a page of its own it hears every key. In a notebook, only while it has the focus.
+  const alone = root.parentElement.classList.contains("mr-page");
 
   for (const step of all(".mr-step")) {
     const columns = all(".mr-column", step);
@@ -47,7 +49,15 @@ document.querySelectorAll(".mr-trace:not([data-live])").forEach((root) => {
     return parent.appendChild(element);
   }
 
+  // The top and bottom of the part of the screen in which steps can be seen.
+  function view() {
+    const { top, bottom } = one(".mr-scroll").getBoundingClientRect();
+    return alone ? [one(".mr-bar").getBoundingClientRect().bottom, innerHeight] : [top, bottom];
+  }
+
   function route(step, own) {
+    const [top, bottom] = view();
+    step.classList.toggle("mr-tall", step.offsetHeight > 1.25 * (bottom - top));
     const frame = step.getBoundingClientRect();
     const middle = (box) => box.top + box.height / 2 - frame.top;
     const ends = own.map(({ from, to }) => [from, to].map((i) => i.element.getBoundingClientRect()));
@@ -65,17 +75,17 @@ document.querySelectorAll(".mr-trace:not([data-live])").forEach((root) => {
     return found;
   }
 
+  // The parts of a sentence. Keys are copied as elements, which keep each string's direction apart.
   function story(behind) {
-    const origins = [...behind].map((item) => item.element.dataset).filter((data) => data.place);
-    const names = new Map(origins.map(({ place, origin }) => [place, origin]));
+    const copy = (element) => element.cloneNode(true).childNodes;
+    const origins = [...behind].map((item) => item.element).filter((each) => each.dataset.place);
+    const names = new Map(origins.map((each) => [each.dataset.place, each.querySelector("template").content]));
     const places = [...names.keys()].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
-    const listed = places.slice(0, 8).map((place) => names.get(place)).join(", ");
+    const listed = places.slice(0, 8).flatMap((place) => [", ", ...copy(names.get(place))]).slice(1);
     const more = places.length > 8 ? ` and ${places.length - 8} more` : "";
     const scope = root.dataset.complete === "true" ? "" : " on this page";
-    const key = chosen.element.firstChild.textContent;
-    if (!places.length) return `Key ${key} comes from no input record${scope}.`;
-    const noun = places.length > 1 ? "records" : "record";
-    return `Key ${key} comes from the input ${noun} ${listed}${more}${scope}.`;
+    const noun = ["no input record", "the input record "][places.length] ?? "the input records ";
+    return ["Key ", ...copy(chosen.element.firstChild), ` comes from ${noun}`, ...listed, `${more}${scope}.`];
   }
 
   function paint() {
@@ -99,17 +109,27 @@ document.querySelectorAll(".mr-trace:not([data-live])").forEach((root) => {
       column.classList.toggle("mr-now", index + 1 === position);
     });
     one(".mr-position").textContent = position ? `${position} / ${moments.length}` : "all";
-    one(".mr-caption").textContent = chosen
-      ? story(behind)
-      : (moments[position - 1]?.dataset.caption ??
-        "Step through with the arrow keys. Click any record to follow it.");
+    const caption = moments[position - 1]?.dataset.caption;
+    const hint = "Step through with Next or the arrow keys. Click any record to follow it.";
+    one(".mr-caption").replaceChildren(...(chosen ? story(behind) : [caption ?? hint]));
+  }
+
+  // Scrolls as little as shows the column's whole step, or else the column from its heading down.
+  function reveal(column) {
+    const scroller = one(".mr-scroll");
+    const [frame, box, step] = [scroller, column, column.parentElement].map((each) => each.getBoundingClientRect());
+    const [top, bottom] = view();
+    const crowded = step.height > bottom - top && box.top - step.top > (bottom - top) / 3;
+    const down = Math.min((crowded ? box.top - 8 : step.top) - top, Math.max(step.bottom - bottom, 0));
+    (alone ? window : scroller).scrollBy(0, down);
+    scroller.scrollLeft += Math.min(box.left - frame.left, box.right - frame.left - scroller.clientWidth + 4);
   }
 
   function go(to) {
     position = (to + moments.length + 1) % (moments.length + 1);
     if (position && chosen?.moment > position) chosen = null;
     paint();
-    if (alone) moments[position - 1]?.parentElement.scrollIntoView({ block: "nearest" });
+    if (moments.length) reveal(moments[position - 1] ?? moments[0]);
   }
 
   function choose(item) {
@@ -120,10 +140,10 @@ document.querySelectorAll(".mr-trace:not([data-live])").forEach((root) => {
   const keys = {
     ArrowRight: () => go(position + 1),
     ArrowLeft: () => go(position - 1),
+    PageDown: () => go(position + 1), // A lecturer's remote control sends these two.
+    PageUp: () => go(position - 1),
     Escape: () => choose(null),
   };
-  // On a page of its own it hears every key. In a notebook, only while it has the focus.
-  const alone = root.parentElement.classList.contains("mr-page");
   (alone ? document : root).addEventListener("keydown", (event) => {
     if (!keys[event.key] || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();

@@ -5,6 +5,7 @@ Users' text reaches the page only through `escape`, and never enters a script.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
@@ -17,6 +18,13 @@ from mrpipe.tracing.excerpts import Excerpt, costs, excerpts, heading, notes, sk
 from mrpipe.tracing.model import Item, Origin, Row, Split, StepTrace
 
 _HUES = [255, 55, 150, 325, 20, 200, 100, 290, 175, 350, 125, 225]
+
+_RIGHT_TO_LEFT = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
+# What is inside a string's quotes, which may be cut short, or else a run of right-to-left words.
+_STRING = re.compile(
+    r"""(?<![^\Wb])(['"])((?:\\.|(?!\1).)*)(\1?)"""
+    f"|[{_RIGHT_TO_LEFT}](?:[ \u200c\u200d]*[{_RIGHT_TO_LEFT}])*"
+)
 
 
 def document(title: str, steps: Sequence[StepTrace]) -> str:
@@ -31,7 +39,7 @@ def figure(title: str, steps: Sequence[StepTrace]) -> str:
     shown = excerpts(steps, most_steps=16, most_lines=120)
     painter = _Painter(steps, shown)
     return Template(_asset("figure.html")).substitute(
-        title=escape(title),
+        title=_isolated(title),
         steps="\n".join(map(painter.step, shown)) or _text("note", "No stage ran."),
         complete=str(len(painter.numbers) == sum(1 for s in steps for _ in s.items())).lower(),
         style=_asset("figure.css"),
@@ -94,11 +102,12 @@ class _Painter:
         self.painted[item] = hue
         attributes: dict[str, object] = {"item": self.numbers[item], "column": column}
         attributes["sources"] = " ".join(map(str, _ones(self.links.get(item, 0))))
+        parts = [_text("key", brief(item.key), "span"), " ", _text("value", item.text, "span")]
         if item.sources and isinstance(origin := item.sources[0], Origin):
-            attributes |= {"origin": brief(origin.key), "place": " ".join(map(str, origin.place))}
+            attributes["place"] = " ".join(map(str, origin.place))
+            parts.append(_text("origin", brief(origin.key), "template"))
         colour = "" if hue is None else f' style="--hue:{hue};--tint:1"'
-        key, value = _text("key", brief(item.key), "span"), _text("value", item.text, "span")
-        return f'<button class="mr-item"{_data(attributes)}{colour}>{key} {value}</button>'
+        return f'<button class="mr-item"{_data(attributes)}{colour}>{"".join(parts)}</button>'
 
 
 def _columns(step: StepTrace) -> list[tuple[str, str | None]]:
@@ -157,7 +166,22 @@ def _tag(name: str, *children: str, **data: object) -> str:
 
 
 def _text(name: str, text: str, element: str = "div") -> str:
-    return f'<{element} class="mr-{name}">{escape(text)}</{element}>'
+    return f'<{element} class="mr-{name}">{_isolated(text)}</{element}>'
+
+
+def _isolated(text: str) -> str:
+    """Escaped text, in which a right-to-left string cannot reorder what stands around it.
+
+    >>> print(_isolated('("\u05d0 1", 2)').replace("\u05d0", "A"))
+    (&quot;<bdi>A 1</bdi>&quot;, 2)
+    """
+    html, done = "", 0
+    for match in _STRING.finditer(text):
+        start, stop = match.span(2 if match[1] else 0)
+        if not text[start:stop].isascii():
+            html += f"{escape(text[done:start])}<bdi>{escape(text[start:stop])}</bdi>"
+            done = stop
+    return html + escape(text[done:])
 
 
 def _data(attributes: dict[str, object]) -> str:

@@ -1,22 +1,9 @@
 """The page, in a real browser."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from mrpipe import cogroup, fanout, folds, iterate, map_values, mapreducer, pipeline, trace
 from tests.tracing.jobs import LINES, by_count, count, same
-
-
-@pytest.fixture(scope="module")
-def browser():
-    found = map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])
-    if (path := next(filter(None, found), None)) is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture
@@ -133,3 +120,72 @@ def test_a_page_of_no_records_works(page, job):
     page.set_content(trace(job, {}).html())
     page.keyboard.press("ArrowLeft")
     assert page.get_by_role("status").text_content()
+
+
+# Whether the current column's heading, and the first record under it, are on top and on screen.
+IN_VIEW = """() => {
+  const column = document.querySelector(".mr-now");
+  const records = `.mr-item[data-column="${column.dataset.column}"]`;
+  return [column, column.parentElement.querySelector(records)].every((element) => {
+    const { left, right, top } = element.getBoundingClientRect();
+    const shows = (x) => element.contains(document.elementFromPoint(x, top + 6));
+    return shows(left + 3) && shows(right - 3);
+  });
+}"""
+
+
+@pytest.mark.parametrize("alone", [True, False], ids=["page", "notebook"])
+def test_controls_stay_put_and_each_step_comes_into_view(page, screen, alone):
+    lines = {n: f"to be or not {'long' * 20}{n % 2}" for n in range(20)}
+    traced = trace(count | by_count | mapreducer(lambda *_: [(0, 1)], folds.sum) | dict, lines)
+    page.set_viewport_size(screen)
+    page.set_content(traced.html() if alone else f"<!doctype html>{traced._repr_html_()}")
+    button = page.get_by_role("button", name="Next")
+    place, moments = button.bounding_box(), page.locator(".mr-column").count()
+    page.mouse.click(place["x"] + 5, place["y"] + 5)
+    seen = []
+    for key in ["PageDown"] * (moments - 1) + ["PageUp"] * (moments - 1):
+        page.keyboard.press(key)
+        seen.append(int(page.locator(".mr-position").text_content().split()[0]))
+        assert page.evaluate(IN_VIEW), seen
+        assert button.bounding_box() == place
+    assert seen == [*range(2, moments + 1), *range(moments - 1, 0, -1)]
+    assert page.locator(".mr-bar").bounding_box()["height"] < 100
+    assert page.evaluate("document.documentElement.scrollWidth") == screen["width"]
+
+
+# An element's characters as they stand on the screen, from left to right.
+AS_SEEN = """(element) => {
+  const found = [];
+  const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+  for (let node; (node = walker.nextNode()); ) {
+    for (let i = 0; i < node.length; i++) {
+      const range = new Range();
+      range.setStart(node, i);
+      range.setEnd(node, i + 1);
+      found.push([range.getBoundingClientRect().left, node.data[i]]);
+    }
+  }
+  return found.sort((a, b) => a[0] - b[0]).map(([, character]) => character).join("");
+}"""
+
+
+def test_right_to_left_strings_leave_their_neighbours_in_place(page):
+    one, two = "שלום", "سلام"
+    job = mapreducer(lambda key, n: [((key, n), [key, two, n])], folds.first)
+    page.set_content(trace(job, {one: 12}).html())
+    output = page.locator(".mr-item").last
+    one, two = one[::-1], two[::-1]
+    assert output.locator(".mr-value").evaluate(AS_SEEN) == f"['{one}', '{two}', 12]"
+    output.click()
+    caption = f"Key ('{one}', 12) comes from the input record '{one}'."
+    assert page.get_by_role("status").evaluate(AS_SEEN) == caption
+    assert f"('{one}', 12), 1 once" in page.locator(".mr-figure").last.evaluate(AS_SEEN)
+
+
+def test_joiners_that_spell_something_read_as_typed(page):
+    scotland = "\U0001f3f4\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"
+    typed = ["👩\u200d💻", "می\u200cروم", scotland]
+    page.set_content(trace(map_values(tuple), {"a\u200db": typed}).html())
+    shown = ", ".join(f"'{text}'" for text in typed)
+    assert page.locator(".mr-item").last.text_content() == rf"'a\u200db' ({shown})"
