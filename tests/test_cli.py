@@ -1,22 +1,30 @@
 import gzip
 import json
+import os
+import runpy
+import select
 import subprocess
 import sys
 import zipfile
 from collections import Counter
+from contextlib import redirect_stdout
+from datetime import date
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mrpipe import read_pickle
+from mrpipe import folds, mapreducer, read_csv, read_jsonl, read_pickle, to_csv
+from mrpipe.cli import main
+from tests.io.helpers import saved
 from tests.shared import GUTENBERG_TOP_TEN, ROOT, shared_data
 
 JOBS = """
 import datetime, decimal, sys
 from dataclasses import dataclass
-from mrpipe import folds, map_values, mapreducer
+from mrpipe import cogroup, filter_items, folds, map_values, mapper, mapreducer
 from neighbour import split
 
 @dataclass(frozen=True)
@@ -44,21 +52,51 @@ def broken(_):
 piped = map_values(broken)
 again = mapreducer(lambda word, n: [(word, n)], folds.sum)
 unlawful = mapreducer(words, lambda _, ones: len(ones), lambda _, ones: sum(ones))
+same = filter_items(lambda *_: True)
+inverse = map_values(lambda row: 1 / int(row["n"]))
+doubled = map_values(lambda n: n * 2 + 0)
+lengths = mapreducer(words, folds.sum) | map_values(lambda n: 1 / (n - 1))
+total = mapreducer(lambda _, row: [((row["year"], row["city"]), row["price"])], folds.sum)
+traffic = mapreducer(
+    lambda _, hit: [((hit["path"], hit["status"]), hit["bytes"] + 0)],
+    folds.together(hits=folds.count, bytes=folds.sum),
+)
+joined = cogroup(
+    orders=lambda _, row: [(row["id"], row["total"])],
+    people=lambda _, row: [(row["id"], row["name"])],
+)
 
 if __name__ == "__main__":
     raise SystemExit("the main block ran")
 """
 
 
-@pytest.fixture
-def mrpipe(tmp_path):
+PROGRAM = [sys.executable, "-m", "mrpipe"]
+
+
+@pytest.fixture(autouse=True)
+def among_jobs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "jobs.py").write_text(JOBS)
     (tmp_path / "neighbour.py").write_text("def split(line): return line.split()")
     (tmp_path / "a.txt").write_text("to be or\nnot to be to\n")
+    yield
+    sys.modules.pop("neighbour", None)
 
-    def command(*arguments, code=0):
-        program = [sys.executable, "-m", "mrpipe", *map(str, arguments)]
-        done = subprocess.run(program, cwd=tmp_path, capture_output=True, text=True)
+
+@pytest.fixture
+def mrpipe(capfd):
+    """Runs a command. It takes a new process only if asked to, or if the job starts others."""
+
+    def command(*arguments, code=0, process=False):
+        arguments = list(map(str, arguments))
+        if process or "--workers" in arguments or "check" in arguments:
+            done = subprocess.run([*PROGRAM, *arguments], capture_output=True, text=True)
+        else:
+            with open(1, "w", closefd=False) as stdout, redirect_stdout(stdout):
+                done = subprocess.CompletedProcess(arguments, main(arguments))
+            done.stdout, done.stderr = capfd.readouterr()
         assert done.returncode == code, done.stderr
         return done
 
@@ -74,7 +112,7 @@ COUNTS = [("to", 3), ("be", 2), ("or", 1), ("not", 1)]
 
 @pytest.mark.parametrize("options", [[], ["--workers", 2, "--memory", "1MB", "--stats"]])
 def test_run_prints_only_json_pairs_on_stdout(mrpipe, options):
-    done = mrpipe("run", "jobs.py:count", "a.txt", *options)
+    done = mrpipe("run", "jobs.py:count", "a.txt", *options, process=True)
     assert pairs(done) == COUNTS
     assert "chatter" in done.stderr
     assert ("records" in done.stderr) == bool(options)
@@ -87,8 +125,13 @@ def test_the_installed_command_gives_the_published_top_ten():
     assert Counter(dict(pairs(done))).most_common(10) == GUTENBERG_TOP_TEN
 
 
-@pytest.mark.parametrize("name", ["a.CSV", "a.tsv", "a.jsonl.gz", "a.parquet"])
+@pytest.mark.parametrize(
+    "name", ["a.CSV", "a.tsv", "a.jsonl.gz", "a.parquet", "a.parquet.gzip", "a.json", "b.json"]
+)
 def test_the_suffix_picks_the_reader(mrpipe, tmp_path, name):
+    saved("a.json", '[\n  {"city":\n  "Oslo"}\n]')
+    saved("b.json", '{"city": "Oslo"}\n')
+    pq.write_table(pa.table({"city": ["Oslo"]}), "a.parquet.gzip", compression="gzip")
     (tmp_path / "a.CSV").write_text("n,city\n1,Oslo\n")
     (tmp_path / "a.tsv").write_text("n\tcity\n1\tOslo\n")
     (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(b'{"city": "Oslo"}\n'))
@@ -137,6 +180,24 @@ def test_values_take_their_obvious_json_form(mrpipe):
         (["jobs.py:alike", "a.txt"], "two keys of one dict are spelt alike"),
         (["jobs.py:count", "a.txt", "--into", ""], "Expected a path"),
         (["jobs.py:numbers", "a.txt", "--skip", 1], "a.txt, line 2"),
+        (["jobs.py:same", "a.txt", "--skip", -1], "0 or more"),
+        (["jobs.py:same", "a.txt", "--columns", "a"], "--columns does not apply"),
+        (["jobs.py:same", "a.txt", "--reader", "xml"], "--reader takes one of"),
+        (["jobs.py:same", "a.csv", "--columns", "a:number"], "The types are str, int"),
+        (["jobs.py:same", "a.csv", "--columns", "a,a"], "distinct names"),
+        (["jobs.py:same", "a.csv", "--reader", "parquet", "--columns", "a:int"], "own types"),
+        (["jobs.py:same", "a.txt", "--key", "k"], "-o FILE"),
+        (["jobs.py:same", "a.txt", "--key", "k", "--into", "out"], "--format"),
+        (["jobs.py:same", "a.txt", "-o", "out.xlsx"], "--format"),
+        (["jobs.py:same", "a.txt", "-o", "-", "--format", "csv"], "no -o to print"),
+        (["jobs.py:same", "a.txt", "-o", "a.csv"], "--overwrite"),
+        (["jobs.py:same", "a.txt", "--rejects", "a.csv"], "--overwrite"),
+        (["jobs.py:same", "a.txt", "--rejects", "./a.txt", "--overwrite"], "another path"),
+        (["jobs.py:same", ".", "--reader", "files", "--rejects", "new/bad"], "another path"),
+        (["jobs.py:same", "a.txt", "--rejects", "b.csv", "-o", "b.csv"], "another path"),
+        (["jobs.py:same", "a.txt", "--rejects", "a.csv/bad"], "a.csv"),
+        (["jobs.py:joined", "orders=a.csv", "a.txt"], "Name all the inputs"),
+        (["jobs.py:joined", "orders=a.csv", "folk=a.csv"], "'people'"),
     ],
 )
 def test_a_mistake_gets_a_message_and_no_traceback(mrpipe, tmp_path, arguments, words):
@@ -175,3 +236,235 @@ def test_check_exits_with_one_on_a_broken_rule(mrpipe):
     assert done.stdout == "No rule is broken on 1 record.\n"
     assert "--first" in done.stderr
     assert "RuleError" in mrpipe("check", "jobs.py:unlawful", "a.txt", code=1).stderr
+
+
+@pytest.mark.parametrize("command", ["trace", "check"])
+def test_trace_and_check_skip_records_that_do_not_parse_or_map(mrpipe, command):
+    saved("a.jsonl", '{"n": 1}\n{"n"\n{"n": 0}\n{"n": 4}\n')
+    assert "skipped 2 records" in mrpipe(command, "jobs.py:inverse", "a.jsonl", "--skip", 2).stderr
+    error = mrpipe(command, "jobs.py:inverse", "a.jsonl", "--skip", 1, code=1).stderr
+    assert "ZeroDivisionError" in error
+
+
+def values(done):
+    return [value for _, value in pairs(done)]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "row"),
+    [
+        ('"a,b",c:d,e\n1,no,2\n', ["--columns", '"a,b:int", c:d:Bool'], {"a,b": 1, "c:d": False}),
+        (b"a\ncaf\xe9\n", ["--encoding", "cp1252"], {"a": "café"}),
+        (b"a\ncaf\xe9\n", ["--errors", "ignore"], {"a": "caf"}),
+        (gzip.compress(b"a\n1\n"), ["--compression", "gzip"], {"a": "1"}),
+        ("1,2\t3\n", ["--header", "a,b", "--delimiter", "tab"], {"a": "1,2", "b": "3"}),
+        ('a,b\n"x,y\n', ["--quote", "none"], {"a": '"x', "b": "y"}),
+        ('a\n"x\\"y"\n', ["--escape", "\\"], {"a": 'x"y'}),
+        ("# note\na\n1\n", ["--comment", "#"], {"a": "1"}),
+        ("a;b\n1.200;\n", ["--columns", "a:float", "--decimal", ","], {"a": 1200.0}),
+        ("a\n03/04/2021\n", ["--columns", "a:date", "--dates", "mdy"], {"a": "2021-03-04"}),
+        ("a\n?\n", ["--columns", "a:decimal", "--missing", "?"], {"a": None}),
+    ],
+)
+def test_each_reader_option_reaches_the_reader(mrpipe, content, options, row):
+    assert values(mrpipe("run", "jobs.py:same", saved("a.csv", content), *options)) == [row]
+
+
+def test_an_error_that_names_an_argument_names_its_option_too(mrpipe):
+    error = mrpipe("run", "jobs.py:same", saved("b.txt", b"caf\xe9"), code=1).stderr
+    assert "encoding= is --encoding" in error
+
+
+JOIN = ["jobs.py:joined", "orders=a.csv", "orders=b.csv", "people=people.json"]
+
+
+def test_named_inputs_are_the_sides_of_a_cogroup_each_with_its_own_options(mrpipe):
+    saved("a.csv", "id,total\n1,2.5\n")
+    saved("b.csv", "total;id\n4;2\nfree;1\n")
+    saved("people.json", '[{"id": 1, "name": "Zoë"}, {"id": 3}]'.encode("cp1252"))
+    options = ["--columns", "id:int,total:float", "--encoding", "people=cp1252"]
+    assert pairs(mrpipe("run", *JOIN, *options, "--rejects", "bad")) == [
+        (1, {"orders": [2.5], "people": ["Zoë"]}),
+        (2, {"orders": [4.0], "people": []}),
+    ]
+    assert Path("bad").read_text() == "total;id\nfree;1\n"
+    assert json.loads(Path("bad.part2").read_text()) == [{"id": 3}]
+    assert "Zoë" in mrpipe("trace", *JOIN, *options, "--skip", 2).stdout
+    assert "on 3 records" in mrpipe("check", *JOIN, *options, "--skip", 2).stdout
+
+
+@pytest.mark.parametrize("path", ["year=2024", "year=2024/*.txt", "year=*/a.txt"])
+def test_a_folder_with_an_equals_sign_is_a_path(mrpipe, path):
+    saved("year=2024/a.txt", "line")
+    assert values(mrpipe("run", "jobs.py:same", path)) == ["line"]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.jsonl", "out.parquet"])
+def test_o_writes_one_file_that_duckdb_reads(mrpipe, name):
+    assert mrpipe("run", "jobs.py:count", "a.txt", "-o", name, "--key", "word").stdout == ""
+    assert Path(name).is_file()
+    assert duckdb.sql(f"select word, value from '{name}'").fetchall() == COUNTS
+
+
+def test_a_csv_file_is_filtered_into_one_with_just_its_columns(mrpipe):
+    saved("a.csv", "n,city\n1,Oslo\n")
+    mrpipe("run", "jobs.py:same", "a.csv", "-o", "out", "--format", "csv", "--key", "none")
+    assert Path("out").read_text().split() == ["n,city", "1,Oslo"]
+
+
+def logged(name):
+    return [json.loads(line) for line in Path(name).read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "options"), [("utf-8", []), ("cp1252", ["--workers", 2]), ("utf-16", [])]
+)
+def test_rejected_csv_rows_stand_under_their_header_as_they_were(mrpipe, encoding, options):
+    bad = ['00;"Zoë\r\n""two"" lines"', "x;Oslo", "1;2;3", '0;"the\nlast"']
+    rows = ["Title", "N;City", "1;Rome", *bad[:2], "", "2;Lima", *bad[2:]]
+    saved("a.csv", "\r\n".join(rows).encode(encoding))
+    options = [*options, "--columns", "n:int,city", "--encoding", encoding, "--rejects"]
+    assert values(mrpipe("run", "jobs.py:inverse", "a.csv", *options, "bad.csv")) == [1, 0.5]
+    assert Path("bad.csv").read_bytes().decode(encoding) == "\n".join(["N;City", *bad, ""])
+    again = mrpipe("run", "jobs.py:same", "bad.csv", *options, "worse.csv")
+    assert [row["city"] for row in values(again)] == ['Zoë\r\n"two" lines', "the\nlast"]
+
+
+def test_rows_under_different_headers_go_in_different_files(mrpipe):
+    saved("in/1.csv", "n,city\n0,Oslo\n1,Rome\n")
+    saved("in/2.csv", "city;n\nLima;0\n")
+    saved("in/3.csv", "n,city\n0,Bern\n")
+    done = mrpipe("run", "jobs.py:inverse", "in", "--rejects", "out/bad.csv")
+    assert "1 rejected record to out/bad.part2.csv" in done.stderr.replace("\\", "/")
+    assert Path("out/bad.csv").read_text() == "n,city\n0,Oslo\n0,Bern\n"
+    assert Path("out/bad.part2.csv").read_text() == "city;n\nLima;0\n"
+    mrpipe("run", "jobs.py:same", "in", "--rejects", "out/bad.csv", "--overwrite")
+    assert [(path.name, path.read_text()) for path in Path("out").iterdir()] == [("bad.csv", "")]
+
+
+def test_rejected_lines_keep_their_bytes_and_may_be_compressed(mrpipe):
+    saved("a.txt", b"1\ncaf\xe9\n two \n\n3")
+    assert values(mrpipe("run", "jobs.py:numbers", "a.txt", "--rejects", "bad.gz")) == [1, 3]
+    assert gzip.decompress(Path("bad.gz").read_bytes()) == b"caf\xe9\n two \n\n"
+    mrpipe("run", "jobs.py:numbers", "a.txt", "--rejects", "few", "--skip", 2, code=1)
+    assert not Path("few").exists()
+
+
+def test_a_rejected_item_of_a_json_array_is_read_back_as_one_item(mrpipe):
+    saved("a.json", "[1, [2, 3], 4]")
+    assert values(mrpipe("run", "jobs.py:doubled", "a.json", "--rejects", "bad.json")) == [2, 8]
+    assert values(mrpipe("run", "jobs.py:same", "bad.json")) == [[2, 3]]
+
+
+def test_rejected_parquet_rows_keep_their_types_and_folder_columns(mrpipe):
+    table = pa.table({"n": pa.array([1, 0, 0, 2], pa.int8()), "year": [2023, 2023, 2024, 2024]})
+    pq.write_to_dataset(table, "in", partition_cols=["year"])
+    assert values(mrpipe("run", "jobs.py:inverse", "in", "--rejects", "bad.parquet")) == [1, 0.5]
+    assert pq.read_table("bad.parquet") == table.slice(1, 2)
+    mrpipe("run", "jobs.py:same", "in", "--rejects", "none.parquet")
+    assert pq.read_table("none.parquet") == table.slice(0, 0)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs a named pipe")
+def test_rejects_never_replace_a_device(mrpipe):
+    os.mkfifo("pipe")
+    done = mrpipe("run", "jobs.py:same", "a.txt", "--rejects", "pipe", "--overwrite", code=1)
+    assert "a device" in done.stderr
+    assert Path("pipe").is_fifo()
+
+
+def test_records_that_fail_after_a_shuffle_are_in_the_log(mrpipe):
+    done = mrpipe("run", "jobs.py:lengths", "a.txt", "--rejects", "bad.txt")
+    assert "only bad.txt.log has 2 skipped records" in done.stderr
+    log = logged("bad.txt.log")
+    assert [entry["key"] for entry in log] == ["or", "not"]
+    assert all("ZeroDiv" in entry["error"] for entry in log)
+
+
+def test_compressed_logs_with_bad_lines_become_one_csv_and_a_file_of_rejects(mrpipe, processes):
+    good = [{"path": f"/{n % 3}", "status": 200 + n % 2, "bytes": n} for n in range(60)]
+    bad = ['{"path": "/0", "sta', '{"path":  "/9", "status": 200, "bytes": null}']
+    for day in 0, 1:
+        lines = [*map(json.dumps, good[day::2])]
+        lines.insert(5, bad[day])
+        saved(f"logs/{day}.jsonl.zst", pa.compress("\n".join(lines).encode(), "zstd", asbytes=True))
+    options = ["-o", "out.csv", "--key", "path,status", "--rejects", "bad.jsonl", "--workers", 2]
+    mrpipe("run", "jobs.py:traffic", "logs", *options)
+    groups = [good[n::6] for n in (0, 2, 4, 1, 3, 5)]
+    table = duckdb.sql("from 'out.csv'")
+    assert table.columns == ["path", "status", "hits", "bytes"]
+    assert table.fetchall() == [
+        (hits[0]["path"], hits[0]["status"], 10, sum(hit["bytes"] for hit in hits))
+        for hits in groups
+    ]
+    assert Path("bad.jsonl").read_text().splitlines() == bad
+
+    saved("mended.jsonl", Path("bad.jsonl").read_text().replace("null", "7"))
+    again = mrpipe("run", "jobs.py:traffic", "mended.jsonl", "--skip", 1)
+    assert pairs(again) == [(["/9", 200], {"hits": 1, "bytes": 7})]
+
+    sys.path.insert(0, os.getcwd())
+    job = runpy.run_path("jobs.py")["traffic"]
+    into = to_csv("python.csv", key=("path", "status"), single=True)
+    run = job.run(read_jsonl("logs"), skip=2, into=into, executor=processes)
+    assert Path("python.csv").read_bytes() == Path("out.csv").read_bytes()
+    assert len(run.skipped) == 2
+
+
+def test_a_partitioned_parquet_folder_gives_duckdbs_totals(mrpipe):
+    rows = "select 2023 + n % 2 as year, ['Oslo', 'São Paulo', null][1 + n % 3] as city, n as price"
+    parts = "(format parquet, partition_by (year, city))"
+    duckdb.sql(f"copy ({rows} from range(100) as numbers(n)) to 'sales' {parts}")
+    mrpipe("run", "jobs.py:total", "sales", "-o", "totals.parquet", "--key", "year,city")
+    totals = "select year, city, sum(price) from 'sales/**/*.parquet' group by all order by all"
+    assert (
+        duckdb.sql("from 'totals.parquet' order by all").fetchall() == duckdb.sql(totals).fetchall()
+    )
+
+
+def test_a_german_export_gives_the_same_as_its_clean_twin(mrpipe):
+    saved("clean.csv", "day,price\n2025-12-09,2647.74\n2025-01-02,-1200\n2025-03-14,-62.3\n")
+    saved(
+        "german.csv", "Day;Price\r\n09.12.2025;2.647,74\r\n2.1.2025;-1.200\r\n14.03.2025;-62,3\r\n"
+    )
+    clean, german = (
+        values(mrpipe("run", "jobs.py:same", name, "--columns", "day:date,price:float"))
+        for name in ("clean.csv", "german.csv")
+    )
+    assert german == clean
+    assert clean[:2] == [
+        {"day": "2025-12-09", "price": 2647.74},
+        {"day": "2025-01-02", "price": -1200},
+    ]
+    daily = mapreducer(lambda _, row: [(row["day"], row["price"])], folds.sum)
+    columns = {"day": date, "price": float}
+    assert daily(read_csv("german.csv", columns)) == daily(read_csv("clean.csv", columns))
+
+
+def test_a_closed_pipe_ends_the_output_quietly():
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        done = run_into(pipe)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's epoll and /dev/full")
+def test_the_error_of_a_closed_pipe_on_windows_is_quiet_too_but_a_full_disk_is_not():
+    with select.epoll() as invalid:  # To write to this is EINVAL.
+        done = run_into(invalid)
+    assert (done.returncode, done.stderr) == (0, b"")
+    with open("/dev/full", "wb") as full:
+        assert b"No space left" in run_into(full).stderr
+
+
+def run_into(stdout):
+    command = [*PROGRAM, "run", "jobs.py:same", "a.txt"]
+    return subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE)
+
+
+def test_a_run_on_text_imports_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "mrpipe", "run", "jobs.py:same", "a.txt"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert "mrpipe.cli.commands" in imported
+    assert not {"numpy", "pandas", "pyarrow", "fsspec", "hypothesis", "distributed"} & {*imported}

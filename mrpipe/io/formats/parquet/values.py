@@ -32,7 +32,7 @@ def rows(table: Any) -> Iterator[dict[str, Any]]:
 
 
 @lru_cache(maxsize=16)
-def _dict_maker(width: int) -> Any:
+def _dict_maker(width: int) -> Callable[..., Iterator[dict[str, Any]]]:
     """For a width of 1, `lambda rows, n0: ({n0: v0} for v0, in rows)`.
 
     A dict that is written out is built twice as quickly as `dict(zip(names, row))`. The names are
@@ -41,7 +41,8 @@ def _dict_maker(width: int) -> Any:
     names, values, items = (
         "".join(map(form.format, range(width))) for form in ("n{0},", "v{0},", "n{0}: v{0},")
     )
-    return eval(f"lambda rows, {names}: ({{{items}}} for {values} in rows)")
+    code = f"lambda rows, {names}: ({{{items}}} for {values} in rows)"
+    return eval(code)  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=256)

@@ -1,0 +1,151 @@
+"""The options of each command, and what their text means."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+from collections.abc import Callable
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from mrpipe.errors import UsageError
+from mrpipe.text import show
+
+_READERS = "text", "files", "csv", "json", "jsonl", "parquet", "pickle"
+_TYPES = {kind.__name__.lower(): kind for kind in (str, int, float, Decimal, bool, date, datetime)}
+
+
+def names(text: str) -> list[str]:
+    """The items of a list with commas between them. One that holds a comma is in double quotes.
+
+    >>> names('city, "rain, in mm"')
+    ['city', 'rain, in mm']
+    """
+    return next(csv.reader(text.splitlines(True) or ['""'], skipinitialspace=True))
+
+
+def key_columns(text: str) -> str | tuple[str, ...] | None:
+    """The `key=` of an export.
+
+    >>> key_columns("city"), key_columns("city,year"), key_columns("none")
+    ('city', ('city', 'year'), None)
+    """
+    if _or_none(text) is None:
+        return None
+    first, *others = names(text)
+    return (first, *others) if others else first
+
+
+def _columns(text: str) -> dict[str, type]:
+    """Each column's type, which is `str` if it is not given.
+
+    >>> _columns("city,rain:float")
+    {'city': <class 'str'>, 'rain': <class 'float'>}
+    """
+    columns: dict[str, type] = {}
+    for item in names(text):
+        name, _, kind = item.rpartition(":") if ":" in item else (item, "", "str")
+        if kind.strip().lower() not in _TYPES:
+            raise UsageError(
+                f"--columns gives {show(name)} the type {show(kind)}. The types are "
+                f"{', '.join(_TYPES)}. A name that holds a colon needs its type after it."
+            )
+        if not name or name in columns:
+            raise UsageError(f"--columns takes distinct names, not {show(text)}.")
+        columns[name] = _TYPES[kind.strip().lower()]
+    return columns
+
+
+def _reader(text: str) -> str:
+    if text not in _READERS:
+        raise UsageError(f"--reader takes one of {', '.join(_READERS)}, not {show(text)}.")
+    return text
+
+
+def _or_none(text: str) -> str | None:
+    return None if text.lower() in ("", "none") else text
+
+
+def _delimiter(text: str) -> str:
+    return "\t" if text.lower() in ("tab", r"\t") else text
+
+
+class ReaderOption(NamedTuple):
+    """An option that stands for the readers' keyword argument of the same name."""
+
+    metavar: str
+    meaning: Callable[[str], Any]
+    help: str
+
+
+READER_OPTIONS = {
+    "reader": ReaderOption("KIND", _reader, f"{', '.join(_READERS)}; by default, by the suffix"),
+    "columns": ReaderOption(
+        "NAME:TYPE,...", _columns, f"CSV or Parquet columns to read; for CSV as {', '.join(_TYPES)}"
+    ),
+    "encoding": ReaderOption("NAME", str, "such as cp1252 (utf-8)"),
+    "errors": ReaderOption("HOW", str, "what a bad byte becomes, such as replace (strict)"),
+    "compression": ReaderOption("NAME", _or_none, "such as gzip, or none; by default, by suffix"),
+    "header": ReaderOption("NAME,...", names, "the column names of CSV files that have none"),
+    "delimiter": ReaderOption("CHAR", _delimiter, "such as ';' or tab; by default, by the header"),
+    "quote": ReaderOption("CHAR", _or_none, 'the quote around CSV cells ("), or none'),
+    "escape": ReaderOption("CHAR", _or_none, "what comes before a quote within a CSV cell"),
+    "comment": ReaderOption("TEXT", str, "leave out CSV lines that start with this"),
+    "decimal": ReaderOption("MARK", str, "the decimal mark of CSV numbers, '.' or ','"),
+    "dates": ReaderOption("ORDER", str, "dmy or mdy, for CSV dates such as 03/04/2021"),
+    "missing": ReaderOption("TEXT,...", names, "the spellings of a missing CSV value (,NA)"),
+}
+
+
+def parser() -> argparse.ArgumentParser:
+    """The parser of the whole command line."""
+    whole = argparse.ArgumentParser(prog="mrpipe", description="Run, trace or check a job.")
+    commands = whole.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    run = _command(commands, "run", "Run a job, and print one JSON [key, value] a line.")
+    place = run.add_mutually_exclusive_group()
+    place.add_argument("--workers", type=int, metavar="N", help="run on N processes")
+    place.add_argument("--cluster", metavar="ADDRESS", help="run on this Dask scheduler")
+    run.add_argument("--memory", metavar="SIZE", help="spill to disk past this, such as 500MB")
+    run.add_argument("--progress", action=argparse.BooleanOptionalAction, help="on stderr")
+    run.add_argument("--stats", action="store_true", help="print a table of the stages on stderr")
+    writing = run.add_argument_group("writing")
+    target = writing.add_mutually_exclusive_group()
+    target.add_argument("-o", "--output", metavar="FILE", help="write the result as one file")
+    target.add_argument("--into", metavar="FOLDER", help="write the result as a folder of parts")
+    formats = ["pickle", "jsonl", "csv", "parquet"]
+    writing.add_argument("--format", choices=formats, help="by default, by the suffix")
+    writing.add_argument("--key", metavar="NAME,...", help="the key's columns, or none")
+    writing.add_argument("--rejects", metavar="FILE", help="skip bad records, and write them here")
+    writing.add_argument(
+        "--overwrite", action="store_true", help="replace what an earlier run wrote"
+    )
+
+    trace = _command(commands, "trace", "Show each record's way through a job.")
+    trace.add_argument("--splits", type=int, default=3, metavar="N", help="cut into N splits (3)")
+    trace.add_argument("--html", "-o", metavar="FILE", help="write the page, and print no table")
+
+    check = _command(commands, "check", "Look for a broken rule, and exit with 1 if there is one.")
+    check.add_argument("--any-order", action="store_true", help="input order must not matter")
+    for command in trace, check:
+        about = "use only the first N records (10,000)"
+        command.add_argument("--first", type=int, default=10_000, metavar="N", help=about)
+    return whole
+
+
+def _command(
+    commands: argparse._SubParsersAction[argparse.ArgumentParser], name: str, summary: str
+) -> argparse.ArgumentParser:
+    """A command, with the arguments that all of them have."""
+    usage = f"mrpipe {name} FILE.py:NAME INPUT... [options]"
+    command = commands.add_parser(name, help=summary, description=summary, usage=usage)
+    command.add_argument("job", metavar="FILE.py:NAME", help="a job, by its file and variable")
+    about = "files, folders, globs or URLs; for a cogroup, each as NAME=PATH"
+    command.add_argument("inputs", metavar="INPUT", nargs="+", help=about)
+    command.add_argument("--skip", type=int, metavar="N", help="leave out up to N bad records")
+    about = "With NAME=PATH inputs, a value that starts with NAME= is for that input alone."
+    reading = command.add_argument_group("reading", about)
+    for option, (metavar, _, about) in READER_OPTIONS.items():
+        reading.add_argument(f"--{option}", action="append", metavar=metavar, help=about)
+    return command

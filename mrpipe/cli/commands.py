@@ -1,0 +1,167 @@
+"""The three commands. Each returns the text to print on stdout."""
+
+from __future__ import annotations
+
+import os
+import runpy
+import sys
+from argparse import Namespace
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+import mrpipe
+from mrpipe.cli.arguments import key_columns
+from mrpipe.cli.inputs import Inputs, format_suffix, job_input, read_inputs
+from mrpipe.cli.terminal import json_pairs, note
+from mrpipe.engine.executor import Executor, Options
+from mrpipe.errors import UsageError
+from mrpipe.io.sink import Sink
+from mrpipe.jobs.job import AnyJob, Job
+from mrpipe.text import counted, printable, show
+
+if TYPE_CHECKING:
+    from mrpipe.cli.rejects import Rejects
+
+_FORMATS = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
+
+
+def perform(arguments: Namespace) -> list[str]:
+    """Carry out the command that the arguments name."""
+    if (arguments.skip or 0) < 0:
+        raise UsageError(f"--skip takes a count of 0 or more, not {arguments.skip}.")
+    if "-" in (*arguments.inputs, *map(vars(arguments).get, ("output", "into", "rejects", "html"))):
+        raise UsageError(
+            "'-' does not stand for stdin or stdout. Give a path, or no -o to print the result."
+        )
+    command = {"run": _run, "trace": _trace, "check": _check}[arguments.command]
+    return command(arguments, _load_job(arguments.job), read_inputs(arguments))
+
+
+def _run(arguments: Namespace, job: AnyJob, inputs: Inputs) -> list[str]:
+    into, rejects = _sink(arguments), _rejects(arguments, inputs)
+    skip = arguments.skip
+    if skip is None:
+        skip = sys.maxsize if rejects else 0
+    with _executor(arguments):
+        run = job.run(job_input(inputs), skip=skip, into=into)
+    if arguments.stats:
+        print(run, file=sys.stderr)
+    elif run.skipped:
+        first = run.skipped[0].error
+        amount = counted(len(run.skipped), "record")
+        note(f"skipped {amount}, the first for {type(first).__name__}: {str(first)[:300]}")
+    if rejects:
+        rejects.write(run.skipped)
+    return json_pairs(run.result) if isinstance(run.result, dict) else []
+
+
+def _trace(arguments: Namespace, job: AnyJob, inputs: Inputs) -> list[str]:
+    trace = mrpipe.trace(job, job_input(_example(arguments, job, inputs)), splits=arguments.splits)
+    if arguments.html is None:
+        return [f"{trace}\n"]
+    page = trace.html()
+    with open(arguments.html, "w", encoding="utf-8") as file:
+        file.write(page)
+    return []
+
+
+def _check(arguments: Namespace, job: AnyJob, inputs: Inputs) -> list[str]:
+    from mrpipe.testing import check
+
+    example = _example(arguments, job, inputs)
+    check(job, job_input(example), any_order=arguments.any_order)
+    return [f"No rule is broken on {counted(sum(map(len, example.values())), 'record')}.\n"]
+
+
+def _example(arguments: Namespace, job: AnyJob, inputs: Inputs) -> dict[str, list[Any]]:
+    """The first records of each input, without those that `--skip` leaves out."""
+    count, allowed = arguments.first, arguments.skip or 0
+    if count < 1:
+        raise UsageError(f"--first takes a count of 1 or more, not {count}.")
+    unparsed: list[Any] = []
+
+    def reject(key: Any, error: Exception) -> None:
+        if len(unparsed) == allowed:
+            raise error
+        unparsed.append(key)
+
+    example = {}
+    for name, source in inputs.items():
+        splits = source.splits() if allowed else None
+        records = chain.from_iterable(s.read(reject) for s in splits) if splits else source
+        example[name] = list(islice(records, count + 1))
+        if len(example[name]) > count:
+            del example[name][count:]
+            note(f"using the first {count:,} records{name and f' of {name}'}; see --first")
+    if not allowed:
+        return example
+    skipped = job.run(job_input(example), skip=allowed - len(unparsed)).skipped
+    failed = {record.key for record in skipped}
+    kept = {name: [r for r in records if r[0] not in failed] for name, records in example.items()}
+    if left_out := len(unparsed) + sum(len(example[name]) - len(kept[name]) for name in kept):
+        note(f"skipped {counted(left_out, 'record')}")
+    if failed.difference(key for records in example.values() for key, _ in records):
+        note("some records fail after a step has changed their key; only `run` can skip those")
+    return kept
+
+
+def _load_job(reference: str) -> AnyJob:
+    """The job that `FILE.py:NAME` names. The file is no module, so its functions travel whole."""
+    path, _, name = reference.rpartition(":")
+    if not path or not name.isidentifier():
+        raise UsageError(
+            f"Name the job as FILE.py:NAME, such as count.py:job, not {show(reference)}."
+        )
+    if not os.path.isfile(path):
+        raise UsageError(f"There is no file {show(path)} to load the job from.")
+    sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
+    names = runpy.run_path(path, run_name="__mrpipe_job__")
+    if not callable(job := names.get(name)):
+        jobs = ", ".join(key for key, value in names.items() if isinstance(value, Job)) or "none"
+        raise UsageError(f"{printable(path)} has no job named {name}. Its jobs: {jobs}.")
+    return job if isinstance(job, Job) else mrpipe.pipeline(job)
+
+
+def _executor(arguments: Namespace) -> Executor:
+    options = Options(progress=arguments.progress, memory=arguments.memory)
+    if arguments.cluster:
+        return mrpipe.Dask(arguments.cluster, **options)
+    if arguments.workers is not None:
+        return mrpipe.Processes(arguments.workers, **options)
+    return mrpipe.Sequential(**options)
+
+
+def _sink(arguments: Namespace) -> Sink | None:
+    single = arguments.output is not None
+    path = arguments.output if single else arguments.into
+    if path is None:
+        if arguments.format or arguments.key is not None:
+            raise UsageError("--format and --key go with -o FILE or --into FOLDER.")
+        if arguments.overwrite and arguments.rejects is None:
+            raise UsageError("--overwrite goes with -o FILE, --into FOLDER or --rejects FILE.")
+        return None
+    suffix = format_suffix(path.rstrip("/" + os.sep))
+    # A folder named as TSV gets CSV parts, which are named as such.
+    usual = None if single else "csv" if suffix == ".tsv" else "pickle"
+    format = arguments.format or _FORMATS.get(suffix, usual)
+    if single and format in (None, "pickle"):
+        raise UsageError(
+            f"-o writes CSV, JSON lines or Parquet. End {show(path)} in .csv, .jsonl or .parquet, "
+            "or choose one of those with --format."
+        )
+    options: dict[str, Any] = {"single": True} if single else {}
+    if arguments.key is not None:
+        if format == "pickle":
+            raise UsageError("--key names columns, which a pickle has none of. Choose a --format.")
+        options["key"] = key_columns(arguments.key)
+    sink: Sink = getattr(mrpipe, f"to_{format}")(path, overwrite=arguments.overwrite, **options)
+    return sink
+
+
+def _rejects(arguments: Namespace, inputs: Inputs) -> Rejects | None:
+    if arguments.rejects is None:
+        return None
+    from mrpipe.cli.rejects import prepared
+
+    result = arguments.output or arguments.into
+    return prepared(arguments.rejects, list(inputs.values()), result, arguments.overwrite)

@@ -1,0 +1,97 @@
+"""What the command line prints: the result alone on stdout, and all else on stderr."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from toolz import partition_all
+
+from mrpipe.cli.arguments import READER_OPTIONS
+from mrpipe.engine.failures import without_engine
+from mrpipe.errors import MrpipeError, ParseError, ReadError, WriteError
+from mrpipe.text import printable_lines, show
+
+_OPTIONS = {f"{name}=": f"--{name}" for name in (*READER_OPTIONS, "key", "skip")} | {
+    "overwrite=True": "--overwrite",
+    "read_json": "--reader json",
+}
+
+
+def note(text: str) -> None:
+    """Tell the user something that is no part of the result."""
+    print(f"mrpipe: {printable_lines(text)}", file=sys.stderr)
+
+
+@contextmanager
+def prints_to_stderr() -> Iterator[None]:
+    """Send stdout to stderr, since what a job prints on any worker must not mix with its result."""
+    sys.stdout.flush()
+    real = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(real, 1)
+        os.close(real)
+
+
+def json_pairs(result: dict[Any, Any]) -> list[str]:
+    """The result as text, with one JSON `[key, value]` on each line."""
+    return ["\n".join([*_encoded(pairs), ""]) for pairs in partition_all(4096, result.items())]
+
+
+def _encoded(pairs: tuple[Any, ...]) -> list[str]:
+    from mrpipe.io.output.json_values import json_texts
+
+    try:
+        return json_texts(pairs)
+    except (RecursionError, ValueError) as error:
+        if len(pairs) > 1:
+            return [text for pair in pairs for text in _encoded((pair,))]
+        raise WriteError(
+            f"The result for the key {show(pairs[0][0])} cannot be printed as JSON ({error}). End "
+            "the job with map_values to convert it, or keep it as it is with --into FOLDER."
+        ) from None
+
+
+def print_result(texts: Iterable[str]) -> None:
+    """Write to stdout, for as long as anybody reads it."""
+    try:
+        with open(1, "w", encoding=sys.stdout.encoding, errors="replace", closefd=False) as out:
+            out.writelines(texts)
+    except OSError as error:
+        # A pipe that was closed, as by `head`, gives EPIPE, or on Windows EINVAL.
+        if error.errno not in (errno.EPIPE, errno.EINVAL):
+            raise
+
+
+def report(error: BaseException) -> str:
+    """A traceback if the user's own code is in it, and else just the message."""
+    if isinstance(error, MrpipeError) or without_engine(error).__traceback__ is None:
+        notes = getattr(error, "__notes__", [])
+        if isinstance(error, ParseError | ReadError | WriteError):
+            notes = [*notes, *_as_options(str(error))]
+        text = "\n".join([f"{type(error).__name__}: {error}", *notes])
+    else:
+        text = "".join(traceback.format_exception(error)).rstrip()
+    return printable_lines(text)
+
+
+def _as_options(message: str) -> list[str]:
+    """How the arguments that a message names are spelt on the command line.
+
+    >>> _as_options("Pass encoding='cp1252'.")
+    ['mrpipe: on the command line, encoding= is --encoding']
+    """
+    words = re.findall(r"(?<![\w/])(overwrite=True|\w+=?)", message)
+    named = (name for name in _OPTIONS if name in words)
+    spelt = ", ".join(f"{name} is {_OPTIONS[name]}" for name in named)
+    return [f"mrpipe: on the command line, {spelt}"] if spelt else []
