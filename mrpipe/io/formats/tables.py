@@ -157,6 +157,22 @@ def arrow_type(kind: Kind) -> Any:
     return pa.type_for_alias(_ARROW_NAMES[kind])
 
 
+def flat_kind(given: Any) -> Kind:
+    """The kind of an Arrow type's values, if the type alone tells it. Otherwise it is `None`."""
+    types = require("pyarrow", "tables").types
+    if types.is_timestamp(given):
+        return Zoned if given.tz else datetime
+    tests = {
+        bool: types.is_boolean(given),
+        int: types.is_integer(given),
+        float: types.is_float32(given) or types.is_float64(given),
+        str: types.is_string(given) or types.is_large_string(given),
+        bytes: types.is_binary(given),
+        date: types.is_date32(given),
+    }
+    return next((kind for kind, passes in tests.items() if passes), None)
+
+
 def array(name: str, values: Sequence[Any], kind: Kind, check: bool = True) -> Any:
     """The column `name` as an Arrow array, or `ValueError`."""
     try:

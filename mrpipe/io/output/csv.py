@@ -50,7 +50,7 @@ class CsvFormat(Export):
             if not all(map(str.strip, names)):
                 raise ValueError("a column needs a name that is not blank")
             "".join(names).encode()  # This raises for a lone surrogate.
-        texts = {name: _texts(column) for name, column in columns.items()}
+        texts = {name: _texts(rows.as_list(column)) for name, column in columns.items()}
         _refuse_blank_rows(list(texts.values()))
         missing = [""] * count
         return names, _lines([_quoted(texts[name]) if name in texts else missing for name in names])

@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from mrpipe.errors import WriteError
+from mrpipe.io.output import rows
 from mrpipe.io.output.format import Format
 from mrpipe.io.output.rows import Key
 from mrpipe.io.sink import Batch
@@ -21,6 +22,8 @@ _ROWS_AT_ONCE = 2**12
 class Export(Format):
     key: Key
 
+    has_columns: ClassVar[bool] = True
+
     @abstractmethod
     def encode(self, keys: Sequence[Any], values: Sequence[Any], schema: Any) -> tuple[Any, Any]:
         """`schema`, widened for these records, and their chunk. Otherwise it raises `ValueError`.
@@ -31,6 +34,8 @@ class Export(Format):
     def chunks(self, batches: Iterable[Batch]) -> Iterator[tuple[Any, Any]]:
         schema = None
         for keys, values in batches:
+            if self.has_columns and len(values) > 1:
+                rows.refuse_many_names(values)
             for start in range(0, len(keys), _ROWS_AT_ONCE):
                 some = slice(start, start + _ROWS_AT_ONCE)
                 schema = yield from self._encoded(keys[some], values[some], schema)
@@ -40,17 +45,17 @@ class Export(Format):
     ) -> Generator[tuple[Any, Any], None, Any]:
         """Encode the records at once. If that fails, take each half, down to the first bad one."""
         try:
-            schema, chunk = self.encode(keys, values, schema)
+            for some in [values] if len(keys) > 1 else ([v] for v in rows.pieces(values[0])):
+                schema, chunk = self.encode(keys, some, schema)
+                if chunk is not None:
+                    yield schema, chunk
+            return schema
         except WriteError:
             raise
         except ValueError as error:
             cause = str(error)
         except RecursionError:
             cause = "it contains itself, or is nested too deeply"
-        else:
-            if chunk is not None:
-                yield schema, chunk
-            return schema
         if not (half := len(keys) // 2):
             raise self.refusal(f"the record with key {show(keys[0])}", cause)
         schema = yield from self._encoded(keys[:half], values[:half], schema)

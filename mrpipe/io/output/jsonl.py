@@ -17,6 +17,7 @@ class JsonFormat(Export):
     """A chunk is some lines, as bytes. There is no schema."""
 
     name = "jsonl"
+    has_columns = False
 
     def encode(self, keys: Sequence[Any], values: Sequence[Any], schema: None) -> tuple[None, Any]:
         return None, json_lines(rows(keys, values, self.key, spread=False)) or None

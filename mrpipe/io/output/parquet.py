@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -115,8 +116,14 @@ def page_codec(compression: str | None) -> str:
     return name
 
 
-def _array(name: str, column: Sequence[Any], earlier: Kind) -> tuple[Kind, Any]:
+def _array(name: str, column: Any, earlier: Kind) -> tuple[Kind, Any]:
     """The kind of a column whose earlier values had the kind `earlier`, and its Arrow array."""
+    if not isinstance(column, Sequence):
+        kind = tables.flat_kind(column.type)
+        if kind and earlier in (None, kind) and column.null_count < len(column):
+            with suppress(ValueError):  # The cells then show which of them does not fit.
+                return kind, column.cast(tables.arrow_type(kind))
+        column = column.to_pylist()
     types = set(map(type, column)) - {NoneType}
     if len(types) == 1 and types <= _SIMPLE and earlier in (None, *types):
         [simple] = types

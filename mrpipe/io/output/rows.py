@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, TypeAlias
 
 from mrpipe.errors import UsageError, WriteError
@@ -54,6 +54,13 @@ def refuse_wide(width: int) -> None:
         )
 
 
+def refuse_many_names(values: Sequence[Any]) -> None:
+    """Refuse dicts that are keyed by data, before their many empty cells have been written."""
+    first, last = values[0], values[-1]
+    if type(first) is dict and type(last) is dict and first.keys() != last.keys():
+        refuse_wide(len(set(chain.from_iterable(row for row in values if type(row) is dict))))
+
+
 def refuse_large(rows: int, width: int) -> None:
     """Raise `ValueError` for too many cells at once, so that the writer takes fewer rows."""
     refuse_wide(width)
@@ -69,7 +76,7 @@ def is_table(kind: type) -> bool:
     )
 
 
-def arrow_table(batch: Any) -> Any:
+def _arrow_table(batch: Any) -> Any:
     """A batch as an Arrow table. The named levels of a pandas index become its first columns."""
     pa = require("pyarrow", "tables")
     if isinstance(batch, pa.RecordBatch):
@@ -84,6 +91,29 @@ def arrow_table(batch: Any) -> Any:
     if len(set(batch.column_names)) < batch.num_columns:
         raise ValueError(f"its columns {show(batch.column_names)} repeat a name")
     return batch
+
+
+def pieces(value: Any) -> Iterable[Any]:
+    """A batch as Arrow tables that are small enough to encode at once. Other values stay whole."""
+    if not is_table(type(value)):
+        return [value]
+    table = _arrow_table(value)
+    step = min(max(_CELLS_AT_ONCE // 2**4 // (table.num_columns or 1), 1), 2**16)
+    return (table.slice(start, step) for start in range(0, len(table), step))
+
+
+def _lone_table(values: Sequence[Any], kinds: set[type]) -> Any:
+    """The piece of a batch that `values` holds, or `None` if they hold no batch."""
+    if not any(map(is_table, kinds)):
+        return None
+    if len(values) > 1:
+        raise ValueError("a batch is encoded by itself")  # The writer then takes fewer records.
+    return values[0]
+
+
+def as_list(column: Any) -> Sequence[Any]:
+    """The cells of a column that `columns` gave."""
+    return column if isinstance(column, Sequence) else column.to_pylist()
 
 
 @lru_cache(maxsize=256)
@@ -156,11 +186,8 @@ def rows(keys: Sequence[Any], values: Sequence[Any], key: Key, spread: bool) -> 
     [{'key': 'a', 'value': 7}, {'key': (1, 2), 'n': 3}]
     """
     kinds = set(map(type, values))
-    if tabular := set(filter(is_table, kinds)):
-        groups = [arrow_table(v).to_pylist() if type(v) in tabular else [v] for v in values]
-        keys = [each for each, group in zip(keys, groups) for _ in group]
-        values = list(chain.from_iterable(groups))
-        kinds = set(map(type, values))
+    if (table := _lone_table(values, kinds)) is not None:
+        keys, values, kinds = [keys[0]] * len(table), table.to_pylist(), {dict}
     if key is None:
         return _value_rows(values, kinds)
     if spread or not isinstance(key, str):
@@ -176,16 +203,34 @@ def rows(keys: Sequence[Any], values: Sequence[Any], key: Key, spread: bool) -> 
 def columns(keys: Sequence[Any], values: Sequence[Any], key: Key, holds: Holds) -> Columns:
     """The rows as columns, in the order that their names first appear. A missing cell is `None`.
 
+    The columns of a batch stay Arrow arrays.
+
     >>> columns([("a", 1), ("b", 2)], [{"x": 3}, {"y": 4}], "key", Holds({int}))
     {'key_0': ['a', 'b'], 'key_1': [1, 2], 'x': [3, None], 'y': [None, 4]}
     """
     kinds = set(map(type, values))
-    first = None if any(map(is_table, kinds)) else key_columns(keys, key)
-    if first is None:
+    if (table := _lone_table(values, kinds)) is not None:
+        parts = {} if key is None else _key_row(keys[0], key)
+        if not parts and not table.num_columns:
+            raise ValueError("its row would have no columns")
+        first = {name: [part] * len(table) for name, part in parts.items()}
+        return joined(first, dict(zip(table.column_names, table.columns)))
+    if (shared := key_columns(keys, key)) is None:
         return _transposed(rows(keys, values, key, spread=True), holds, keyed=False)
     if not any(map(_row_maker, kinds)):
-        return joined(first, {"value": values})
-    return joined(first, _transposed(_value_rows(values, kinds), holds, keyed=bool(first)))
+        return joined(shared, {"value": values})
+    if len(kinds) == 1 and (names := _attribute_names(*kinds)):
+        return joined(shared, {name: list(map(attrgetter(name), values)) for name in names})
+    return joined(shared, _transposed(_value_rows(values, kinds), holds, keyed=bool(shared)))
+
+
+def _attribute_names(kind: Any) -> Sequence[str]:
+    """The fields of a named tuple or a dataclass. Other types have none."""
+    if issubclass(kind, Mapping):
+        return ()
+    if issubclass(kind, tuple):
+        return getattr(kind, "_fields", ())
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 def _transposed(table: Sequence[Row], holds: Holds, keyed: bool) -> Columns:

@@ -155,9 +155,9 @@ def test_a_field_that_would_be_quoted_into_another_ones_name_is_refused():
 
 
 @pytest.mark.parametrize("export", [to_csv, to_parquet])
-@pytest.mark.parametrize("parts", [1, 4])
-def test_dicts_keyed_by_data_are_refused_past_the_column_limit(export, parts):
-    pairs = [(n, {f"word {n}": 1}) for n in range(2**14)]
+@pytest.mark.parametrize(("parts", "fields"), [(1, 1), (5, 2**12)])
+def test_dicts_keyed_by_data_are_refused_past_the_column_limit(export, parts, fields):
+    pairs = [(n, {f"word {n} {m}": 1 for m in range(fields)}) for n in range(2**14 // fields + 1)]
     with pytest.raises(WriteError, match="at most 16,384 columns"):
         written(export("out"), *(pairs[n::parts] for n in range(parts)))
     assert not os.path.exists("out")
