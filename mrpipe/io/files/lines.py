@@ -19,10 +19,13 @@ from typing import IO
 
 from mrpipe.errors import ReadError, UsageError
 from mrpipe.io.files.file import File
+from mrpipe.io.files.spans import Grid
 from mrpipe.text import show
 
 LONGEST = 256 * 2**20
 BLOCK = 64 * 2**10
+# Parsed rows take many times the memory of their text. Every edge of `SPLIT_GRID` is one of these.
+BATCH_GRID = Grid(16 * 2**10, 2**20)
 
 _ENDING = re.compile(rb"\r\n?|\n")
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
@@ -106,7 +109,10 @@ def decoded(file: File, stream: IO[bytes], encoding: str, errors: str) -> Iterat
 def blocks(
     file: File, encoding: str, start: int = 0, stop: int | None = None, errors: str = "strict"
 ) -> Iterator[tuple[int, bytes]]:
-    """Runs of whole lines, with their offsets. An encoding that cannot be split comes as UTF-8."""
+    """Runs of whole lines, with their offsets. An encoding that cannot be split comes as UTF-8.
+
+    The lines of one run all start within one step of `BATCH_GRID`.
+    """
     if _TAR.search(file.member or file.name):  # Its headers and padding are valid UTF-8.
         raise ReadError(f"{file} is a tar archive, not text. Unpack it, and read the folder.")
     with file.open(stop or 0) as stream:
@@ -132,7 +138,7 @@ def _blocks(
     held = b""
     while offset < stop:
         wanted = offset >= start
-        least = min(BLOCK, (stop if wanted else start) - offset)
+        least = min(BLOCK, (min(stop, BATCH_GRID.after(offset)) if wanted else start) - offset)
         # A line that started in an earlier span matters only if it ends within this one.
         most = least + LONGEST if wanted else min(least + LONGEST, stop - offset)
         block, held = _take_lines(read, held, least, most)
@@ -178,6 +184,7 @@ def lines(
     stop: int | None = None,
     *,
     ends: bool = False,
+    exact: bool = True,
     errors: str = "strict",
     complain: Callable[[int, str, str], None] | None = None,
 ) -> Iterator[tuple[list[int], list[str]]]:
@@ -185,6 +192,8 @@ def lines(
 
     Under strict `errors`, a line with a bad byte is left out, and `complain` is told its offset,
     the cause and its text. Without `complain`, that line is a `ReadError`.
+
+    Unless `exact`, a line may be given the offset of its block, which is enough to form batches.
     """
     lenient = "surrogateescape" if errors == "strict" else errors
     splittable = is_splittable(encoding)
@@ -196,7 +205,7 @@ def lines(
             if offset == 0 and block.startswith(_WIDE_BOMS):  # No line of such a file is right.
                 raise undecodable(file, "byte 0", encoding) from None
         else:
-            yield _split(offset, block, text, ends)
+            yield _split(offset, block, text, ends, exact)
             continue
         offsets, texts = _split_with_bad_bytes(file, offset, block, codec, handler, ends)
         done = 0
@@ -211,7 +220,9 @@ def lines(
         yield offsets[done:], texts[done:]
 
 
-def _split(offset: int, block: bytes, text: str, ends: bool) -> tuple[list[int], list[str]]:
+def _split(
+    offset: int, block: bytes, text: str, ends: bool, exact: bool
+) -> tuple[list[int], list[str]]:
     if offset == 0:
         text = text.removeprefix("\ufeff")
     if not text:
@@ -219,14 +230,15 @@ def _split(offset: int, block: bytes, text: str, ends: bool) -> tuple[list[int],
     if ends:
         texts = io.StringIO(text, newline="").readlines()
         return _offsets(offset, texts if block.isascii() else block.splitlines(True)), texts
-    if "\r" in text:
-        offsets = _offsets(offset, block.splitlines(True))
+    if has_returns := "\r" in text:
         text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
-    else:
-        offsets = _offsets(offset, io.BytesIO(block))  # This is faster, but knows only LF.
     texts = text.split("\n")
-    del texts[len(offsets) :]
-    return offsets, texts
+    if not texts[-1]:
+        texts.pop()
+    if not exact:
+        return [offset] * len(texts), texts
+    # `BytesIO` is faster, but knows only LF.
+    return _offsets(offset, block.splitlines(True) if has_returns else io.BytesIO(block)), texts
 
 
 def _split_with_bad_bytes(

@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
 from mrpipe.errors import ReadError
+from mrpipe.extras import require
 from mrpipe.io.files.file import File
 from mrpipe.io.files.lines import codec_name
 from mrpipe.io.files.paths import Paths, anchor
@@ -42,9 +44,12 @@ class JsonLinesSource(LineSource[Any]):
             )
 
     def batch(self, values: list[Any]) -> Any:
-        if not all(isinstance(value, dict) for value in values):
+        if set(map(type, values)) != {dict}:
             raise ValueError("not every record is a JSON object")
-        return tables.present(tables.table(values, tables.kind_of(values)), self.as_)
+        table = _uniform_table(values)
+        if table is None:
+            table = tables.table(values, tables.kind_of(values))
+        return tables.present(table, self.as_)
 
 
 class JsonSource(JsonLinesSource):
@@ -62,6 +67,19 @@ class JsonSource(JsonLinesSource):
             yield keeping((offsets, values), [start <= offset < stop for offset in offsets])
             if offsets and offsets[-1] >= stop:
                 return
+
+
+def _uniform_table(rows: list[dict[str, Any]]) -> Any:
+    """The table of rows that all have the same fields, made quickly. `None` for other rows."""
+    if not rows[0] or set(map(len, rows)) != {len(rows[0])}:
+        return None
+    try:
+        columns = {name: list(map(itemgetter(name), rows)) for name in rows[0]}
+    except KeyError:
+        return None
+    return require("pyarrow", "tables").table(
+        {name: tables.array(name, cells, tables.kind_of(cells)) for name, cells in columns.items()}
+    )
 
 
 def _decoded(chunk: Chunk, complain: Complain) -> Iterator[Chunk]:

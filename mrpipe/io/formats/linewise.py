@@ -12,8 +12,15 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from mrpipe.errors import ParseError, ReadError
 from mrpipe.io.files.file import File
-from mrpipe.io.files.lines import LineCounter, blocks, check_errors, is_splittable, lines
-from mrpipe.io.files.spans import FileSource, Grid, Span
+from mrpipe.io.files.lines import (
+    BATCH_GRID,
+    LineCounter,
+    blocks,
+    check_errors,
+    is_splittable,
+    lines,
+)
+from mrpipe.io.files.spans import FileSource, Span
 from mrpipe.io.source import Reject, Source, even_edges
 
 V = TypeVar("V")
@@ -21,8 +28,6 @@ V = TypeVar("V")
 # The offsets and the values of consecutive records.
 Chunk: TypeAlias = tuple[Sequence[int], Sequence[Any]]
 
-# Parsed rows take many times the memory of their text. Every edge of `SPLIT_GRID` is one of these.
-_BATCH_GRID = Grid(16 * 2**10, 2**20)
 # A file that must be read from its start is divided only if it has no more text than this.
 _LONGEST_REREAD = 2**20
 
@@ -48,10 +53,18 @@ class LineSource(FileSource[tuple[str, int], V]):
     def chunks(self, span: Span, complain: Complain) -> Iterable[Chunk]:
         """The span's records. It yields all those before a bad one before it complains."""
 
-    def lines_of(self, span: Span, complain: Complain) -> Iterator[tuple[list[int], list[str]]]:
+    def lines_of(
+        self, span: Span, complain: Complain, exact: bool = True
+    ) -> Iterator[tuple[list[int], list[str]]]:
         """The span's lines. Under strict `errors`, it complains of each one with a bad byte."""
         return lines(
-            span.file, self.encoding, span.start, span.stop, errors=self.errors, complain=complain
+            span.file,
+            self.encoding,
+            span.start,
+            span.stop,
+            exact=exact,
+            errors=self.errors,
+            complain=complain,
         )
 
     def batches(self, as_: str = "arrow") -> Source[tuple[str, int], Any]:
@@ -97,7 +110,7 @@ class LineSource(FileSource[tuple[str, int], V]):
         """Cut the span near these edges, of which the first and last are its own."""
         file, start, stop = span.file, edges[0], edges[-1]
         if self.as_:
-            moved = {_BATCH_GRID.after(edge - 1) for edge in edges[1:-1]}
+            moved = {BATCH_GRID.after(edge - 1) for edge in edges[1:-1]}
             edges = [start, *sorted(edge for edge in moved if edge < stop), stop]
         if len(edges) < 3:
             return [span]
@@ -183,7 +196,7 @@ def _regroup(chunks: Iterable[Chunk]) -> Iterator[tuple[int, list[Any]]]:
         while index < len(offsets):
             if not held:
                 first = offsets[index]
-            end = bisect_left(offsets, _BATCH_GRID.after(first), index)
+            end = bisect_left(offsets, BATCH_GRID.after(first), index)
             held += values[index:end]
             index = end
             if end < len(offsets):

@@ -20,7 +20,7 @@ class TextSource(LineSource[str]):
     reader = "read_text"
 
     def chunks(self, span: Span, complain: Complain) -> Iterable[Chunk]:
-        return self.lines_of(span, complain)
+        return self.lines_of(span, complain, exact=not self.as_)
 
     def batches(self, as_: str = "arrow") -> Source[tuple[str, int], list[str]]:
         """Lists of lines, each under its first line's key."""

@@ -164,3 +164,14 @@ def test_read_jsonl_refuses_one_array_of_objects_and_names_read_json(indent):
     with pytest.raises(ReadError, match=r"Read it with read_json\."):
         by_splits(read_jsonl(saved("a", json.dumps([{"a": 0}], indent=indent))), lambda *_: None)
     assert values(read_jsonl(saved("a", '[{"a": 0}]\n[]\n'))) == [[{"a": 0}], []]
+
+
+def test_a_batch_finds_fields_by_name_and_not_by_their_order_or_number():
+    for second, expected in [
+        ('{"b": 3, "a": 4}', [{"a": 1, "b": 2}, {"a": 4, "b": 3}]),
+        ('{"a": 3, "c": 4}', [{"a": 1, "b": 2, "c": None}, {"a": 3, "b": None, "c": 4}]),
+    ]:
+        assert (
+            table_rows(read_jsonl(saved("a", '{"a": 1, "b": 2}\n' + second)).batches()) == expected
+        )
+    assert [table.num_rows for _, table in read_jsonl(saved("a", "{}\n{}\n")).batches()] == [2]

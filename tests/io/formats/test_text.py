@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+from itertools import accumulate
 from pathlib import Path
 
 import fsspec
@@ -191,3 +192,13 @@ def test_two_readers_of_one_file_in_memory_keep_their_own_positions(tmp_path):
     fsspec.filesystem("memory").pipe(url, "\n".join(numbers).encode())
     source = read_text(url)
     assert [(a, b) for (_, a), (_, b) in zip(source, source)] == list(zip(numbers, numbers))
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_batch_is_under_the_key_of_its_first_line_and_ends_where_splits_can(ending):
+    saved("a", "\ufeff" + "".join("é" * (number % 700) + ending for number in range(2000)))
+    records, batches = list(read_text("a")), list(read_text("a").batches())
+    starts = accumulate([len(batch) for _, batch in batches[:-1]], initial=0)
+    assert [key for key, _ in batches] == [records[start][0] for start in starts]
+    assert [line for _, batch in batches for line in batch] == [line for _, line in records]
+    assert by_splits(read_text("a", split_bytes=1).batches()) == batches
