@@ -21,6 +21,26 @@ _OPENING = re.compile(rf"\ufeff?{_SPACE}(\[{_SPACE})?")
 _SEPARATOR = re.compile(rf"{_SPACE}(?:,{_SPACE}|(\]))")
 _raw_decode = json.JSONDecoder().raw_decode
 
+_COMMENT, _FENCE = ("//", "/*", "#"), "```"
+_TRAILING_COMMA = "JSON allows no comma before a closing bracket"
+
+
+def plain_cause(text: str, index: int, message: str) -> str:
+    """The cause of the error that `json` reports at this index, for the usual slips of the hand.
+
+    >>> plain_cause("[1, ]", 4, "Expecting value"), plain_cause("[x]", 1, "Expecting value")
+    ('JSON allows no comma before a closing bracket', 'Expecting value')
+    """
+    rest = text[index:].lstrip()
+    if rest.startswith(_COMMENT):
+        return "JSON allows no comments"
+    if rest.startswith(_FENCE):
+        return "a Markdown code fence is not part of JSON"
+    after_comma = text[:index].rstrip().endswith(",")
+    if (after_comma and rest.startswith(("]", "}"))) or "trailing comma" in message:
+        return _TRAILING_COMMA
+    return message
+
 
 @contextmanager
 def _opened(file: File, encoding: str, errors: str) -> Iterator[IO[str]]:
@@ -33,10 +53,12 @@ def opening(file: File, encoding: str) -> str | None:
     """How the file's one array or object starts, such as "[{". `None` if it has one on each line.
 
     It holds one value if its first line leaves an array or object open, or is its only line.
+    Comments are not counted, or else `skip=` could let pieces of that value pass for records.
     """
     with _opened(file, encoding, "replace") as text:
         lines = iter(lambda: text.readline(_LONGEST_FIRST_LINE), "")
-        filled = filter(None, (line.lstrip("\ufeff").strip() for line in lines))
+        stripped = (line.lstrip("\ufeff").strip() for line in lines)
+        filled = (line for line in stripped if line and not line.startswith((*_COMMENT, _FENCE)))
         first, second = next(filled, ""), next(filled, "")
     start = "".join((first[:BLOCK] + second[:1]).split(maxsplit=1))[:2]
     if start[:1] == "[" and (not second or len(first) > _LONGEST_FIRST_LINE - BLOCK):
@@ -77,11 +99,11 @@ def items(file: File, encoding: str, errors: str) -> Iterator[tuple[list[int], l
 
 
 class _Reader:
-    """`held` is the text that was read and not yet used. It starts at byte `offset`."""
+    """`held` is the text that was read and not yet used. It starts at byte `offset`, on `line`."""
 
     def __init__(self, file: File, text: IO[str], encoding: str) -> None:
         self.file, self.text, self.encoding = file, text, encoding
-        self.held, self.offset = "", 0
+        self.held, self.offset, self.line = "", 0, 1
 
     def read_more(self) -> bool:
         if len(self.held) > LONGEST:
@@ -97,6 +119,7 @@ class _Reader:
 
     def drop(self, count: int) -> None:
         self.offset += self.bytes_between(0, count)
+        self.line += self.held.count("\n", 0, count)
         self.held = self.held[count:]
 
     def decode(self, index: int) -> tuple[Any, int]:
@@ -129,6 +152,8 @@ class _Reader:
                     return self.drop(index)
             yield offsets, values
             self.drop(index)
+            if self.held.startswith("]"):
+                raise self.broken(0, _TRAILING_COMMA)
             if at_end or (not values and self.is_beyond_repair()):
                 raise self.broken(self.decode(0)[1], "Expecting ',' and an item, or ']'")
 
@@ -143,8 +168,10 @@ class _Reader:
         return len(rest.strip()) > len("-Infinity") + len(r"\ud83d\ude00")
 
     def broken(self, index: int, cause: str) -> ReadError:
+        index = len(self.held) - len(self.held[index:].lstrip())
+        line = self.line + self.held.count("\n", 0, index)
         return ReadError(
-            f"{self.file}, byte {self.offset + self.bytes_between(0, index):,}: this is not one "
-            f"whole JSON value ({cause}). Mend the file there. If it holds one value on each "
-            "line, use read_jsonl."
+            f"{self.file}, line {line}, byte {self.offset + self.bytes_between(0, index):,}: this "
+            f"is not one whole JSON value ({plain_cause(self.held, index, cause)}). Mend the file "
+            "there. If it holds one value on each line, use read_jsonl."
         )

@@ -31,7 +31,7 @@ class JsonLinesSource(LineSource[Any]):
     def chunks(self, span: Span, complain: Complain) -> Iterator[Chunk]:
         is_first = span.start == 0
         for offsets, texts in self.lines_of(span, complain):
-            if is_first and texts and texts[0].lstrip()[:1] in ("[", ""):
+            if is_first and texts and not texts[0].lstrip().startswith("{"):
                 self._refuse_array(span.file)
             is_first = False
             yield from _decoded(keeping((offsets, texts), texts), complain)
@@ -103,9 +103,12 @@ def _decoded_slowly(offset: int, text: str, complain: Complain) -> Chunk:
         return [offset], [json.loads(text)]
     except json.JSONDecodeError as error:
         cause = (
-            f"column {error.colno}: {show(text)} is not JSON ({error.msg}). Each line must hold "
-            "one whole value. For a file that holds one value on many lines, use read_json."
+            f"column {error.colno}: {show(text)} is not JSON "
+            f"({json_document.plain_cause(text, error.pos, error.msg)}). Each line must hold one "
+            "whole value."
         )
+        if text.strip() in ("[", "{"):
+            cause += " A file that holds just one value, on many lines, is for read_json."
     except (ValueError, RecursionError) as error:
         cause = f"column 1: Python cannot decode this JSON ({error})."
     complain(offset, cause, text)

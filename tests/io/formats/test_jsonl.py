@@ -150,12 +150,14 @@ def test_read_json_takes_lines_an_array_or_one_object(text, expected):
 
 @pytest.mark.parametrize(
     ("text", "byte"),
-    [("[", 1), ("[1, 2", 5), ("[1, 2,]", 6), ("[1 2]", 2), ("[\n1\n]\n[2]", 5), ('{\n"a": }', 7),
+    [("[", 1), ("[1, 2", 5), ("[1, 2,]", 6), ("[1 2]", 3), ("[\n1\n]\n[2]", 6), ('{\n"a": }', 7),
      ('["é", x' + ", 1" * 100_000 + "]", 7)],
     ids=lambda value: str(value)[:9],
 )  # fmt: skip
 def test_a_broken_array_is_an_error_that_names_the_byte(text, byte):
-    with pytest.raises(ReadError, match=f"^a, byte {byte}: this is not one whole JSON value"):
+    with pytest.raises(
+        ReadError, match=rf"^a, line \d, byte {byte}: this is not one whole JSON value"
+    ):
         list(read_json(saved("a", text)))
 
 
@@ -175,3 +177,27 @@ def test_a_batch_finds_fields_by_name_and_not_by_their_order_or_number():
             table_rows(read_jsonl(saved("a", '{"a": 1, "b": 2}\n' + second)).batches()) == expected
         )
     assert [table.num_rows for _, table in read_jsonl(saved("a", "{}\n{}\n")).batches()] == [2]
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ('// exported\n[\n"a",\n"b"\n]', 1, "no comments"),
+        ('[\n"a", // first\n"b"\n]', 2, "no comments"),
+        ('```json\n["a", "b"]\n```', 1, "code fence"),
+        ('[\n{"a": 1,}\n]', 2, "no comma before"),
+        ("[\n" + "1,\n" * 50_000 + "]", 50_002, "no comma before"),
+    ],
+    ids=lambda value: str(value)[:9],
+)
+def test_a_slip_in_an_array_is_named_and_no_piece_of_it_passes_for_a_record(text, line, cause):
+    with pytest.raises(ReadError, match=f"^a, line {line}, byte .*{cause}"):
+        by_splits(read_json(saved("a", text)), lambda *_: None)
+
+
+@pytest.mark.parametrize("read", [read_json, read_jsonl])
+def test_a_comment_among_json_lines_is_named_and_can_be_left_out(read):
+    causes = []
+    source = read(saved("a", '// exported\n{"a": 1}\n{"a": 2}\n'))
+    assert len(by_splits(source, lambda _, error: causes.append(str(error)))) == 2
+    assert ["no comments" in cause for cause in causes] == [True]
