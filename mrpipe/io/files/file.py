@@ -102,9 +102,11 @@ def _naming_damage(file: File, codec: str) -> Iterator[None]:
         for cause in error, error.__context__:
             if isinstance(cause, OSError) and cause.errno:
                 raise cause from None
+        hadoop = " Hadoop's own .lz4 format is not supported." if codec == "lz4" else ""
         raise ReadError(
             f"{file} cannot be decompressed as {codec}: {printable(str(error))}. It is truncated, "
-            "damaged, or not what its suffix says. To override the suffix, pass compression=."
+            f"damaged, or not what its suffix says.{hadoop} To override the suffix, pass "
+            "compression=."
         ) from error
 
 

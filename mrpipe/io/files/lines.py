@@ -29,7 +29,7 @@ BATCH_GRID = Grid(16 * 2**10, 2**20)
 
 _ENDING = re.compile(rb"\r\n?|\n")
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
-_TAR = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|lz4))?|tgz)\Z", re.IGNORECASE)
+_TAR = ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.lz4"
 _WIDE_BOMS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE
 _marking = threading.RLock()
 
@@ -113,7 +113,8 @@ def blocks(
 
     The lines of one run all start within one step of `BATCH_GRID`.
     """
-    if _TAR.search(file.member or file.name):  # Its headers and padding are valid UTF-8.
+    # A tar archive's headers and padding are valid UTF-8.
+    if (file.member or file.place.basename).lower().endswith(_TAR):
         raise ReadError(f"{file} is a tar archive, not text. Unpack it, and read the folder.")
     with file.open(stop or 0) as stream:
         # Reading starts one byte early, as that byte tells whether a line starts at `start`.

@@ -33,14 +33,24 @@ def anchor(paths: Paths, storage_options: StorageOptions = None) -> tuple[Place,
     """Fix what `paths` mean, whatever the working directory becomes, and check that they match."""
     many = isinstance(paths, Iterable) and not isinstance(paths, str | bytes)
     given: Any = paths if many else [paths]
-    places = tuple(place(path, storage_options) for path in given)
+    places = tuple(_named_apart(place(path, storage_options) for path in given))
     if not places:
         raise FileNotFoundError(errno.ENOENT, "The list of paths to read is empty")
     for each in places:
         first = next(_files(each)).place
-        if first == each and not isinstance(each, Remote):
-            first.version()  # This refuses a pipe, and a file that may not be read.
+        is_local_file = first is each and not isinstance(each, Remote)
+        if is_local_file and not (os.path.isfile(each.path) and os.access(each.path, os.R_OK)):
+            each.version()  # This raises the error for a pipe, or for a file that may not be read.
     return places
+
+
+def _named_apart(places: Iterable[Place]) -> Iterator[Place]:
+    """Number the URLs that differ only in what is hidden, or their records would share keys."""
+    known: dict[str, dict[str, int]] = {}
+    for each in places:
+        paths = known.setdefault(each.name, {})
+        number = paths.setdefault(each.path, len(paths) + 1)
+        yield each if number == 1 else replace(each, name=f"{each.name}#{number}")
 
 
 def find(places: Sequence[Place], compression: str | None = "infer") -> list[File]:
@@ -49,7 +59,7 @@ def find(places: Sequence[Place], compression: str | None = "infer") -> list[Fil
     for given in places:
         found = _versions(given)
         # A result that is overwritten while it is being listed could give parts of both runs.
-        has_parts = any(manifest.PART.fullmatch(where.basename) for where, _ in found)
+        has_parts = any(_is_part(where) for where, _ in found)
         if has_parts and found != _versions(given):
             raise changed(given.name)
         for where, version in found:
@@ -65,13 +75,17 @@ def reach(places: Sequence[Place]) -> list[str]:
     return [entry.place.url for given in places for top in _tops(given) for entry in _tree(top)]
 
 
+def _is_part(where: Place) -> bool:
+    return "part-" in where.path and bool(manifest.PART.fullmatch(where.basename))
+
+
 def _versions(given: Place) -> list[tuple[Place, Version]]:
     found = []
     for where, _, version in _files(given):
         try:
             found.append((where, version or where.version()))
         except FileNotFoundError:
-            if manifest.PART.fullmatch(where.basename):
+            if _is_part(where):
                 raise changed(where.name) from None
             raise
     return found
@@ -80,7 +94,10 @@ def _versions(given: Place) -> list[tuple[Place, Version]]:
 def _files(given: Place) -> Iterator[Entry]:
     """Each file that one path stands for, once. It raises if there is none."""
     tops = _tops(given)
-    parts = (top.place for top in tops if manifest.PART.fullmatch(top.place.basename))
+    if len(tops) == 1 and not tops[0].is_folder and not _is_part(tops[0].place):
+        yield tops[0]
+        return
+    parts = (top.place for top in tops if _is_part(top.place))
     for folder in {part.parent for part in parts if not isinstance(part, Web)}:
         if tops[0].place == given:
             manifest.refuse_unfinished(folder)

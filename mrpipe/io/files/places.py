@@ -334,8 +334,10 @@ def place(path: PathLike, storage_options: StorageOptions = None) -> Place:
         return Place(name, full if os.path.isabs(full) else os.path.join(os.getcwd(), full))
     import fsspec
 
-    filesystem, inner = fsspec.core.url_to_fs(name, **(storage_options or {}))
+    options, is_web = dict(storage_options or {}), name.startswith(("http://", "https://"))
+    if is_web:  # Else a server may compress its answer, and count a range in the compressed bytes.
+        options["headers"] = {"Accept-Encoding": "identity", **(options.get("headers") or {})}
+    filesystem, inner = fsspec.core.url_to_fs(name, **options)
     if name.startswith("file://"):
         return Place(name, inner)
-    kind_of_place = Web if name.startswith(("http://", "https://")) else Remote
-    return kind_of_place(without_secrets(name), inner, filesystem)
+    return (Web if is_web else Remote)(without_secrets(name), inner, filesystem)

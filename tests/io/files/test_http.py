@@ -25,10 +25,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         server, path = self.server, self.path.partition("?")[0]
-        data = server.files.get(path, b"")
+        data = server.files.get(self.path, server.files.get(path, b""))
         status, headers = server.status if path in server.files else 404, {"ETag": crc32(data)}
         if path + "/" in server.files:
             status, headers = 301, {"Location": path + "/"}
+        if server.compresses and "gzip" in self.headers.get("Accept-Encoding", ""):
+            data, headers["Content-Encoding"] = gzip.compress(data), "gzip"
         if status == 200 and server.mode == "ranges" and "Range" in self.headers:
             first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
             status, headers["Content-Range"] = 206, f"bytes {first}-{last}/{len(data)}"
@@ -54,6 +56,7 @@ class Handler(BaseHTTPRequestHandler):
 def web():
     with ThreadingHTTPServer((HOST, 0), Handler) as server:
         server.files, server.status, server.mode = {"/a": TEXT}, 200, "ranges"
+        server.compresses = False
         server.url = f"http://{HOST}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -161,3 +164,21 @@ def test_a_secret_shows_in_no_key_repr_or_traceback(web):
 )
 def test_only_the_secrets_of_a_url_are_hidden(url):
     assert without_secrets(url.replace("***", "s3cr%2Ft")) == url
+
+
+@pytest.mark.parametrize("mode", ["ranges", "no ranges"])
+def test_a_server_that_compresses_its_answers_gives_the_same_lines(web, mode):
+    web.mode, web.compresses = mode, True
+    assert values(read_text(f"{web.url}/a", storage_options={"headers": {"X-A": "1"}})) == NUMBERS
+
+
+def test_urls_that_differ_only_in_a_secret_keep_all_their_records(web):
+    web.files |= {"/a?key=x": b"1", "/a?key=y": b"2"}
+    result = map_values(int)(read_files([f"{web.url}/a?key=x", f"{web.url}/a?key=y"]))
+    assert result == {f"{web.url}/a?key=***": 1, f"{web.url}/a?key=***#2": 2}
+
+
+def test_a_tar_archive_is_refused_before_a_signature_too(web):
+    web.files["/a.tar"] = TEXT
+    with pytest.raises(ReadError, match="tar archive"):
+        list(read_text(f"{web.url}/a.tar?sig=1"))

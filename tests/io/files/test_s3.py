@@ -1,6 +1,6 @@
 import pytest
 
-from mrpipe import ReadError, folds, mapreducer, read_files, read_text
+from mrpipe import ReadError, folds, mapreducer, read_csv, read_files, read_text
 from mrpipe.io.files.places import place
 from tests.io.helpers import by_splits, values
 
@@ -53,7 +53,7 @@ def test_an_object_that_is_replaced_during_a_run_is_an_error(s3, new):
         list(last.read(None))
 
 
-@pytest.mark.parametrize(("read", "most"), [(read_text, 1.2)])
+@pytest.mark.parametrize(("read", "most"), [(read_text, 1.2), (read_csv, 2.2)])
 def test_little_is_fetched_beyond_the_objects_size(s3, read, most):
     text = "a,b\n" + f'1,"{"x" * 195}"\n' * 25_000
     put(s3, bucket := s3.bucket(), {"a.csv": text})
