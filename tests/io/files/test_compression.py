@@ -132,3 +132,10 @@ def test_a_zstd_file_with_a_long_window_is_read():
     with zstd.open("a.zst", "wb", options={zstd.CompressionParameter.window_log: 28}) as stream:
         stream.write(b"x\n")
     assert values(read_text("a.zst")) == ["x"]
+
+
+def test_hadoops_lz4_is_named_as_a_likely_cause():
+    block = b"\x20a\n"  # Hadoop puts two lengths before a bare block, and writes no frame.
+    saved("a.lz4", (2).to_bytes(4) + len(block).to_bytes(4) + block)
+    with pytest.raises(ReadError, match=r"as lz4: .*Hadoop"):
+        list(read_text("a.lz4"))

@@ -11,7 +11,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mrpipe import ReadError, map_values, read_csv, read_files, read_parquet, read_text
+from mrpipe import (
+    ReadError,
+    map_values,
+    read_csv,
+    read_files,
+    read_json,
+    read_jsonl,
+    read_parquet,
+    read_text,
+)
 from mrpipe.io.files.urls import without_secrets
 from tests.io.helpers import by_splits, values
 from tests.servers import HOST, free_port
@@ -27,6 +36,8 @@ class Handler(BaseHTTPRequestHandler):
         server, path = self.server, self.path.partition("?")[0]
         data = server.files.get(self.path, server.files.get(path, b""))
         status, headers = server.status if path in server.files else 404, {"ETag": crc32(data)}
+        if self.headers.get("X-Token") != server.token:
+            status = 401
         if path + "/" in server.files:
             status, headers = 301, {"Location": path + "/"}
         if server.compresses and "gzip" in self.headers.get("Accept-Encoding", ""):
@@ -56,7 +67,7 @@ class Handler(BaseHTTPRequestHandler):
 def web():
     with ThreadingHTTPServer((HOST, 0), Handler) as server:
         server.files, server.status, server.mode = {"/a": TEXT}, 200, "ranges"
-        server.compresses = False
+        server.compresses, server.token = False, None
         server.url = f"http://{HOST}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -169,7 +180,7 @@ def test_only_the_secrets_of_a_url_are_hidden(url):
 @pytest.mark.parametrize("mode", ["ranges", "no ranges"])
 def test_a_server_that_compresses_its_answers_gives_the_same_lines(web, mode):
     web.mode, web.compresses = mode, True
-    assert values(read_text(f"{web.url}/a", storage_options={"headers": {"X-A": "1"}})) == NUMBERS
+    assert values(read_text(f"{web.url}/a")) == NUMBERS
 
 
 def test_urls_that_differ_only_in_a_secret_keep_all_their_records(web):
@@ -182,3 +193,23 @@ def test_a_tar_archive_is_refused_before_a_signature_too(web):
     web.files["/a.tar"] = TEXT
     with pytest.raises(ReadError, match="tar archive"):
         list(read_text(f"{web.url}/a.tar?sig=1"))
+
+
+@pytest.mark.parametrize(
+    ("read", "data", "value"),
+    [
+        (read_text, b"x\n", "x"),
+        (read_files, b"x\n", "x\n"),
+        (read_jsonl, b'{"n": 1}', {"n": 1}),
+        (read_json, b'[{"n": 1}]', {"n": 1}),
+        (read_csv, b"n\nx\n", {"n": "x"}),
+        (read_parquet, None, {"n": 1}),
+    ],
+)
+def test_every_reader_takes_storage_options_and_compression(web, read, data, value):
+    pq.write_table(pa.table({"n": [1]}), table := io.BytesIO())
+    web.token, web.files["/b"] = "open", gzip.compress(data or table.getvalue())
+    with pytest.raises(PermissionError, match="storage_options="):
+        read(f"{web.url}/b", compression="gzip")
+    options = {"headers": {"X-Token": "open"}}
+    assert values(read(f"{web.url}/b", compression="gzip", storage_options=options)) == [value]
