@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from mrpipe import Sequential, folds, mapreducer, read_csv
 from mrpipe.errors import ParseError, ReadError, UsageError
 from mrpipe.io.files import lines
+from mrpipe.io.files.places import place
 from mrpipe.io.formats.csv.head import read_head
 from mrpipe.io.formats.csv.headers import Request, find_layout, search_layout
 from mrpipe.io.formats.csv.quoting import Dialect, Malformed
@@ -107,6 +108,10 @@ QUOTED = CELL.map(lambda cell: '"' + cell.replace('"', '""') + '"')
 TIDY = st.lists(
     st.tuples(QUOTED | st.just("x") | CELL, st.just(","), QUOTED | st.just(""), st.just("\n"))
 ).map(lambda rows: "".join(map("".join, rows)))
+ALL_QUOTED = st.lists(
+    st.tuples(QUOTED, st.just(","), QUOTED, st.sampled_from(["\n", "\r\n"])).map("".join),
+    max_size=3,
+).map("".join)
 
 
 @settings(max_examples=200)
@@ -133,7 +138,7 @@ def test_any_quoting_reads_the_same_wherever_it_is_cut(body, head, options, mark
 
 
 @settings(max_examples=200)
-@given(MESSY | TIDY)
+@given(MESSY | TIDY | ALL_QUOTED)
 def test_any_quoting_reads_as_the_csv_module_reads_it(body):
     expected = []
     try:
@@ -416,6 +421,40 @@ def test_comments_are_whole_lines_outside_quotes():
 )
 def test_spaces_around_names_and_after_every_delimiter_are_dropped(text, options):
     assert values(read_csv(saved("a", text), **options)) == [{"name": "Ann", "city": "Oslo"}]
+
+
+def test_an_empty_cell_is_left_out_of_a_mean(executor):
+    source = read_csv(saved("a", "g,x\na,1\na,\na,2\n"), {"g": str, "x": float})
+    job = mapreducer(lambda _, row: [(row["g"], row["x"])], folds.mean)
+    assert job(source, executor=executor) == {"a": 1.5}
+
+
+def test_rows_added_to_a_file_leave_its_earlier_splits_as_they_were():
+    def splits(rows):
+        source = read_csv(saved("a", "x,y\n" + '1,"a\nb"\n' * rows), split_bytes=1000)
+        return [(str(split), list(split.read(None))) for split in source.splits()]
+
+    *earlier, _ = splits(2000)
+    assert len(earlier) > 10
+    assert splits(3000)[: len(earlier)] == earlier
+
+
+def test_a_file_on_s3_is_fetched_once_to_cut_it_and_once_to_read_it(s3):
+    body = b"a,b\n" + b'1,"%b"\n' % (b"x" * 195) * 100_000
+    bucket = s3.bucket()
+    s3.fs.call_s3("put_object", Bucket=bucket.removeprefix("s3://"), Key="a.csv", Body=body)
+    fetched = []
+
+    def count(parsed, **_):
+        fetched.append(parsed["ContentLength"])
+
+    events = place(bucket, s3.options).fs.s3.meta.events
+    events.register("after-call.s3.GetObject", count)
+    try:
+        assert len(by_splits(read_csv(f"{bucket}/a.csv", storage_options=s3.options))) == 100_000
+    finally:
+        events.unregister("after-call.s3.GetObject", count)
+    assert len(body) <= sum(fetched) <= 2.2 * len(body)
 
 
 def test_a_row_of_totals_is_an_error_whose_advice_works():

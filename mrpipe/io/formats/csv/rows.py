@@ -173,6 +173,8 @@ def _flat_cells(text: str, delimiter: str, quote: str) -> tuple[list[str], int]:
     if not quote or quote not in text:
         marked, count = _mark_row_ends(text, delimiter)
         return _before_each(delimiter, marked), count
+    if all_quoted := _all_quoted_cells(text, delimiter, quote):
+        return all_quoted
     # The pieces are outside and inside quotes by turns. In `outside`, one quote stands for each
     # piece that is inside, and a doubled quote leaves an empty piece between two of those.
     pieces = text.split(quote)
@@ -187,6 +189,22 @@ def _flat_cells(text: str, delimiter: str, quote: str) -> tuple[list[str], int]:
     if doubled:
         pieces[2::2] = [piece or quote for piece in pieces[2::2]]
     return _before_each(_CELL_END, "".join(pieces)), count
+
+
+def _all_quoted_cells(text: str, delimiter: str, quote: str) -> tuple[list[str], int] | None:
+    r"""As `_flat_cells` but faster, if every cell is in quotes and holds none.
+
+    >>> _all_quoted_cells('"a","b,c"\n', ",", '"')
+    (['a', 'b,c', '\x1e'], 1)
+    """
+    ending = "\r\n" if text.endswith("\r\n") else "\n"
+    if not (text.startswith(quote) and text.endswith(quote + ending)):
+        return None
+    between, row_end = quote + delimiter + quote, quote + ending + quote
+    cells = (text[1:] + quote).replace(row_end, between + _ROW_END + between).split(between)
+    if cells.pop() or quote in (joined := "".join(cells)):
+        return None
+    return cells, joined.count(_ROW_END)
 
 
 def _mark_row_ends(text: str, delimiter: str) -> tuple[str, int]:
