@@ -505,6 +505,26 @@ def test_a_typing_slip_in_a_converter_is_not_a_bad_row():
         column("x\n1\n", lambda text: flaot(text))  # noqa: F821
 
 
+def test_each_column_of_a_wide_file_keeps_its_own_type_mark_and_date_order():
+    samples = [
+        (float, ["2,5", "1.200", "NA"], [2.5, 1200.0, None]),
+        (float, ["2.5", "1.200", ""], [2.5, 1.2, None]),
+        (date, ["13/04/2021", "03/04/2021", ""], [date(2021, 4, 13), date(2021, 4, 3), None]),
+        (date, ["04/13/2021", "03/04/2021", ""], [date(2021, 4, 13), date(2021, 3, 4), None]),
+        (str, ["a", "", "NA"], ["a", "", "NA"]),
+        (str.upper, ["a", "b", ""], ["A", "B", None]),
+    ] * 20
+    kinds, cells, expected = zip(*samples)
+    names = [f"c{n}" for n in range(len(samples))]
+    rows = [names, *zip(*cells), [""] * 7 + ["x"] + [""] * 112]
+    saved("a", "".join(";".join(row) + "\n" for row in rows))
+    errors = []
+    source = read_csv("a", dict(zip(names, kinds)))
+    found = [row for _, row in by_splits(source, lambda _, error: errors.append(str(error)))]
+    assert repr(found) == repr([dict(zip(names, row)) for row in zip(*expected)])
+    assert [error.split(":")[0] for error in errors] == ["a, line 5, column 'c7'"]
+
+
 def test_a_very_wide_file_is_read():
     names = [f"c{n}" for n in range(20_000)]
     saved("a", ",".join(names).upper() + "\n" + ",".join(["1.200"] * len(names)) + "\n")

@@ -20,6 +20,7 @@ from mrpipe.text import name_of, printable, show
 Converter: TypeAlias = Callable[[str], Any]
 
 NUMBER_TYPES = (int, float, Decimal)
+DATE_TYPES: tuple[object, ...] = (date, datetime)
 _TRUTHS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0"], False),
@@ -119,7 +120,7 @@ def _quick_parser(
         return None, None
     if kind in NUMBER_TYPES:
         return numbers.PARSERS[kind], numbers.for_python(cells, kind, column.mark)
-    if kind in (date, datetime):
+    if kind in DATE_TYPES:
         return dates.quick_parser(cells, kind, column.order), cells
     return (_truth if kind is bool else None), cells
 

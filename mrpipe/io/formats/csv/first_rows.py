@@ -24,14 +24,12 @@ class FirstRows:
 
     def __init__(self, head: Head, layout: Layout, missing: frozenset[str]) -> None:
         self.head, self.layout, self._missing = head, layout, missing
-        self._marks: dict[int, Mark] = {}
+        self._marks: dict[int, Mark | None] = {}
         self._orders: dict[int, Order] = {}
 
     def mark(self, position: int) -> Mark:
         """The decimal mark that the column's first telling cell shows, or else the file's."""
-        if position not in self._marks:
-            self._marks[position] = self._own_mark(position) or self._files_mark
-        return self._marks[position]
+        return self._own_mark(position) or self._files_mark
 
     def order(self, position: int) -> Order:
         """The order of day and month that the column's first telling cell shows."""
@@ -68,25 +66,30 @@ class FirstRows:
     def _all(self) -> list[tuple[int, list[str]]]:
         return list(self._rows())
 
+    def _few_then_the_rest(self) -> Iterator[tuple[int, list[str]]]:
+        yield from self._few
+        yield from self._all[_FEW:]
+
     def _cells(self, position: int) -> Iterator[str]:
         """The column's cells, except missing ones."""
-        for rows in (lambda: self._few), (lambda: self._all[_FEW:]):
-            for _, cells in rows():
-                if cells[position].strip().casefold() not in self._missing:
-                    yield cells[position]
+        for _, cells in self._few_then_the_rest():
+            if cells[position].strip().casefold() not in self._missing:
+                yield cells[position]
 
     def _own_mark(self, position: int) -> Mark | None:
-        return next(filter(None, map(mark_shown, self._cells(position))), None)
+        if position not in self._marks:
+            shown = filter(None, map(mark_shown, self._cells(position)))
+            self._marks[position] = next(shown, None)
+        return self._marks[position]
 
     @cached_property
     def _files_mark(self) -> Mark:
         """The mark for a column that shows none, going by the file's other columns of numbers."""
-        shown = {
-            mark
-            for position in range(self.layout.width)
-            if (mark := self._own_mark(position))
-            and all(readings(cell) for cell in self._cells(position) if cell.strip())
-        }
+        shown = set()
+        for position in range(self.layout.width):
+            mark, cells = self._own_mark(position), filter(str.strip, self._cells(position))
+            if mark and mark not in shown and all(map(readings, cells)):
+                shown.add(mark)
         if shown == {"."}:
             return "."
         # Semicolons are what spreadsheets write where the comma is the decimal mark. With another

@@ -35,6 +35,7 @@ _WELL_GROUPED = {
     )
     for mark, other in _OTHER.items()
 }
+_TWO_READINGS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _NEGATIVE = re.compile(r"\(([\d.,][^()]*)\)|([\d.,].*)-")
 _POINT_ZERO = re.compile(r"\.0$(?<=\d\.0)", re.MULTILINE)
 _WHOLE = re.compile(r"([+-]?\d+)(\.0*)?")
@@ -70,7 +71,9 @@ def mark_shown(cell: str) -> Mark | None:
     >>> mark_shown("-62,3"), mark_shown("1,234,567"), mark_shown("1.200")
     (',', '.', None)
     """
-    if ("." in cell or "," in cell) and len(found := readings(cell)) == 1:
+    if ("." not in cell and "," not in cell) or _TWO_READINGS.fullmatch(cell):
+        return None  # These are most cells, and `readings` is slow.
+    if len(found := readings(cell)) == 1:
         return "." if "." in found else ","
     return None
 

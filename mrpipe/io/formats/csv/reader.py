@@ -6,8 +6,8 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
-from functools import lru_cache
-from itertools import chain, repeat
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, Literal
 
 from mrpipe.errors import ReadError
@@ -18,14 +18,14 @@ from mrpipe.io.files.places import StorageOptions
 from mrpipe.io.files.spans import Span
 from mrpipe.io.formats import tables
 from mrpipe.io.formats.csv import arguments
-from mrpipe.io.formats.csv.cells import NUMBER_TYPES, Column, Converter, read_column
+from mrpipe.io.formats.csv.cells import DATE_TYPES, NUMBER_TYPES, Column, Converter
+from mrpipe.io.formats.csv.dicts import as_dicts, grouped
 from mrpipe.io.formats.csv.first_rows import FirstRows
 from mrpipe.io.formats.csv.head import Head, read_head
 from mrpipe.io.formats.csv.headers import Request, find_layout
 from mrpipe.io.formats.csv.quoting import Block, Dialect, Malformed, row_starts, whole_rows
-from mrpipe.io.formats.csv.rows import BadRow, Layout, Rows, split_rows
+from mrpipe.io.formats.csv.rows import BadRow, Rows, split_rows
 from mrpipe.io.formats.linewise import Chunk, Complain, LineSource
-from mrpipe.text import show
 
 
 class _Default(str):
@@ -117,26 +117,29 @@ class CsvSource(LineSource[dict[str, Any]]):
         offset, cause = error.args
         return ReadError(f"{self.locate(file, (file.name, offset))}: {cause}")
 
-    def _column(self, first: FirstRows, name: str, kind: Converter) -> Column:
-        position, decimal, dates = first.layout.positions[name], self.decimal, self.dates
+    def _column(self, first: FirstRows, position: int, kind: Converter) -> Column:
         return Column(
             kind,
             self.missing,
-            lambda: decimal or first.mark(position),
-            lambda: dates or first.order(position),
+            lambda: self.decimal or first.mark(position),
+            lambda: self.dates or first.order(position),
         )
+
+    def _spelling(self, first: FirstRows, position: int, kind: Converter) -> object:
+        """The decimal mark or the date order of a column, if its type has one."""
+        if kind in NUMBER_TYPES:
+            return self.decimal or first.mark(position)
+        return kind in DATE_TYPES and (self.dates or first.order(position))
 
     def _chunks(
         self, first: FirstRows, table: Iterable[Block], complain: Complain
     ) -> Iterator[Chunk]:
-        layout, dialect = first.layout, first.layout.dialect
-        typed = {
-            name: self._column(first, name, kind)
-            for name, kind in (self.columns or {}).items()
-            if kind is not str
-        }
-        numbers = [(layout.positions[n], c) for n, c in typed.items() if c.kind in NUMBER_TYPES]
-        totals = first.totals_row(numbers) if numbers else None
+        layout, dialect, kinds = first.layout, first.layout.dialect, self.columns or {}
+        positions, blank = layout.positions, dict.fromkeys(layout.positions)
+        column_at = partial(self._column, first)
+        groups = grouped(positions, kinds, column_at, partial(self._spelling, first))
+        numbers = ((positions[name], kind) for name, kind in kinds.items() if kind in NUMBER_TYPES)
+        totals = first.totals_row((at, column_at(at, kind)) for at, kind in numbers)
         # Files with commas or semicolons are nearly always quoted properly, and their cells often
         # hold the delimiter. A quoted header shows that any other file is, too.
         suspicious = (
@@ -146,7 +149,7 @@ class CsvSource(LineSource[dict[str, Any]]):
         )
         for block in whole_rows(table, dialect):
             for rows in split_rows(block, layout, self.errors, suspicious):
-                values, causes = _dicts(rows, layout, typed)
+                values, causes = as_dicts(rows, blank, groups)
                 if totals is not None and totals in rows.offsets:
                     causes[rows.offsets.index(totals)] = _totals_cause(rows, totals, dialect)
                 offsets = rows.offsets
@@ -184,27 +187,9 @@ def _starting_at(start: int, table: Iterable[Block]) -> Iterator[Block]:
             yield max(offset, start), block[max(start - offset, 0) :]
 
 
-def _dicts(
-    rows: Rows, layout: Layout, typed: dict[str, Column]
-) -> tuple[list[dict[str, Any]], dict[int, str]]:
-    """Each row as a dict, and the cause of each row's first bad cell by the row's index."""
-    # Filling copies of one dict a column at a time is twice as fast as `dict(zip(...))`.
-    dicts = list(map(dict.copy, repeat(dict.fromkeys(layout.positions), len(rows.offsets))))
-    causes: dict[int, str] = {}
-    for name, position in layout.positions.items():
-        values = rows.column(position)
-        if name in typed:
-            values, failures = read_column(values, typed[name])
-            for index, cause in failures.items():
-                causes.setdefault(index, f"column {show(name)}: {cause}")
-        for row, value in zip(dicts, values):
-            row[name] = value
-    return dicts, causes
-
-
 def _totals_cause(rows: Rows, offset: int, dialect: Dialect) -> str:
     index = rows.offsets.index(offset)
-    cells = rows.cells[index * rows.stride : (index + 1) * rows.stride]
+    cells = rows.row(index)
     position = next(position for position, cell in enumerate(cells) if cell.strip())
     text, label = rows.raws[index].decode(dialect.codec, "replace"), cells[position].strip()
     return (

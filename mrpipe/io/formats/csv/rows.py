@@ -54,9 +54,9 @@ class Rows(NamedTuple):
     stride: int
     bad: list[BadRow]
 
-    def column(self, position: int) -> list[str]:
-        """Each row's cell at this position."""
-        return self.cells[position :: self.stride]
+    def row(self, index: int) -> list[str]:
+        """The cells of one row, which may be followed by blank ones and a mark for its end."""
+        return self.cells[index * self.stride : (index + 1) * self.stride]
 
 
 @cache
