@@ -26,8 +26,8 @@ Names = tuple[str, ...]
 
 _HOLDS = Holds({str, int, float, bool, Decimal, date, datetime, time})
 # In cells that each have a NUL before and after them, this finds the start of a formula. A minus
-# sign is harmless if all that follows it is a number.
-_FORMULA = re.compile(r"\0(?=[\t\r]|\s*[-=+@])(?!-\d+(\.\d+)?([eE][-+]?\d+)?\0)", re.ASCII)
+# sign is harmless if all that follows it is a number, with whichever decimal mark.
+_FORMULA = re.compile(r"\0(?=[\t\r]|\s*[-=+@])(?!-[.,]?\d[\d.,]*([eE][-+]?\d+)?\0)", re.ASCII)
 _SPECIAL = re.compile('[",\r\n]')
 _WRITTEN_CELL = re.compile(rb'("[^"]*(?:""[^"]*)*"|[^,\r]*)(?:,|\r\n)')
 
@@ -47,8 +47,9 @@ class CsvFormat(Export):
             rows.refuse_large(count, len(names))
         if names != schema:
             rows.refuse_wide(len(names))
-            if not all(map(str.strip, names)):
-                raise ValueError("a column needs a name that is not blank")
+            # An empty name is allowed, since pandas saves its index under one.
+            if any(map(str.isspace, names)):
+                raise ValueError("the name of a column is only spaces")
             "".join(names).encode()  # This raises for a lone surrogate.
         texts = {name: _texts(rows.as_list(column)) for name, column in columns.items()}
         _refuse_blank_rows(list(texts.values()))
@@ -63,6 +64,11 @@ class CsvFormat(Export):
     def common(self, schemas: Iterable[Names]) -> Names:
         names = tuple(dict.fromkeys(chain.from_iterable(schemas)) or self.empty_names())
         rows.refuse_wide(len(names))
+        if names == ("",):
+            raise WriteError(
+                "to_csv would write a blank header, as the only field has no name. Name it in a "
+                "last step of the job."
+            )
         if clashes := {_inert(name) for name in names if _inert(name) != name}.intersection(names):
             name = min(clashes)
             raise WriteError(

@@ -108,7 +108,7 @@ def test_tuples_numpy_values_and_subclasses_are_written_as_plain_values(export):
         (to_jsonl, 1, {"a": {1: 2, "1": 3}}),
         (to_csv, 1, [1]),
         (to_csv, 1, b"x"),
-        (to_csv, 1, {"": 1}),
+        (to_csv, 1, {" ": 1}),
         (to_parquet, 1, "1"),
         (to_parquet, 0.5, True),
         (to_parquet, b"x", "x"),
@@ -137,9 +137,14 @@ def test_a_row_that_would_vanish_from_a_csv_file_is_an_error():
         written(to_csv("out"), [("", None)])
 
 
+def test_a_header_that_would_vanish_from_a_csv_file_is_an_error():
+    with pytest.raises(WriteError, match="blank header"):
+        written(to_csv("out", key=None), [(1, {"": 1})])
+
+
 def test_formulas_stay_text_and_numbers_stay_numbers():
-    formulas = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", " =1"]
-    others = [-1, -0.5, "-1", "a=b", "'x"]
+    formulas = ["=1+1", "+1+1", "-1+1", "-1,1+A1", "@SUM(A1)", "\t=1", " =1"]
+    others = [-1, -0.5, "-1", "-.5", "-1.200,30", "a=b", "'x"]
     written(to_csv("out"), [(cell, {"=name": cell}) for cell in formulas + others])
     with open("out/part-00000.csv", newline="") as file:
         header, *rows = csv.reader(file)

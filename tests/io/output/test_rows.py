@@ -171,6 +171,12 @@ def test_a_filtered_csv_file_is_written_with_its_own_columns(export, executor):
     assert by_duckdb(f"out.{suffix}") == SALES
 
 
+def test_a_csv_file_that_pandas_saved_with_its_index_is_written_unchanged():
+    pd.DataFrame({"price": ["-62,3", None], "n": [1, 2]}).to_csv("in.csv", lineterminator="\r\n")
+    map_values(dict).run(read_csv("in.csv"), into=to_csv("out.csv", key=None, single=True))
+    assert Path("out.csv").read_bytes() == Path("in.csv").read_bytes()
+
+
 @each_export
 def test_an_export_is_written_again_as_the_same_table(export):
     first, job = written(export("first"), [("a", {"n": 1}), ("b", {"n": 2})]), map_values(dict)
