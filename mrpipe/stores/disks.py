@@ -8,9 +8,10 @@ import stat
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mrpipe.io.files.places import Place
+if TYPE_CHECKING:  # Every run may spill, and one on a dict should not load the code for files.
+    from mrpipe.io.files.places import Place
 
 
 class LocalDisk:
