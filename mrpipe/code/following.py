@@ -18,24 +18,25 @@ from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
+from mrpipe.code.content import Content
 from mrpipe.code.introspection import is_cached
 from mrpipe.code.markers import marker_for, this_process
 from mrpipe.code.mentions import ITEM
 from mrpipe.code.missing import Missing, failing_on_missing
 from mrpipe.code.pickling import loads
 from mrpipe.code.places import Place, parts_of, read, shape_of, write
-from mrpipe.code.program import Program, Setting, has_identity
+from mrpipe.code.program import Program, Setting
 from mrpipe.code.reach import ABSENT, is_member, is_patch
 from mrpipe.code.users_code import version_of
-from mrpipe.code.values import Value, digest, kind_of, pickle_value, unpickle_value
-from mrpipe.errors import SerializationError
+from mrpipe.code.values import Value, has_identity, kind_of, pickle_value, unpickle_value
+from mrpipe.errors import SerializationError, WorkerError
 from mrpipe.text import show
 
 _NONE = pickle.dumps(None, 5)
 
 
 @contextmanager
-def following(token: str, packed: Sequence[bytes], large: Mapping[str, bytes]) -> Iterator[None]:
+def following(token: str, packed: Sequence[bytes], large: Mapping[str, Content]) -> Iterator[None]:
     """Follow these programs, of which the first counts most. Tasks with one `token` share state."""
     programs = [each for each in map(_opened, packed) if each.process != this_process()]
     if not programs:
@@ -68,7 +69,7 @@ class _Modules:
         self.loads: dict[str, tuple[str, int]] = {}
         self.filled_under: dict[Place, dict[Place, Setting]] = {}
 
-    def enter(self, token: str, programs: list[Program], large: Mapping[str, bytes]) -> None:
+    def enter(self, token: str, programs: list[Program], large: Mapping[str, Content]) -> None:
         with self.idle:
             self.idle.wait_for(lambda: not self.running or self._admits(programs))
             earlier = self.values
@@ -182,7 +183,7 @@ class _Setter:
         self,
         modules: _Modules,
         program: Program,
-        large: Mapping[str, bytes],
+        large: Mapping[str, Content],
         earlier: dict[Place, Any],
     ) -> None:
         self.modules, self.program, self.large, self.earlier = modules, program, large, earlier
@@ -249,9 +250,10 @@ class _Setter:
                 if each is not ABSENT and self._pickles_as(each, wanted.data):
                     return each
             try:
-                data = self.large[wanted.data] if isinstance(wanted.data, str) else wanted.data
-                return unpickle_value(data, self.modules.values)
-            except MemoryError:
+                data = wanted.data
+                frames = self.large[data].copy() if isinstance(data, str) else [data]
+                return unpickle_value(frames, self.modules.values)
+            except (MemoryError, WorkerError):
                 raise
             except Exception as error:
                 return Missing(name, f"{wanted.kind} that cannot be unpickled ({show(error)})")
@@ -276,9 +278,10 @@ class _Setter:
 
     def _pickles_as(self, value: object, data: bytes | str) -> bool:
         try:
-            return digest(pickle_value(value, lambda each: self.homes.get(id(each)))[0]) == data
+            frames, _ = pickle_value(value, lambda each: self.homes.get(id(each)))
         except Exception:
             return False
+        return self.large[data].holds(frames) if isinstance(data, str) else frames == [data]
 
     def _is_stale(self, place: Place, unknown: bool) -> bool:
         """Whether a variable has changed since the worker began to fill this cache."""

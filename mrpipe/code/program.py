@@ -10,12 +10,13 @@ from __future__ import annotations
 import builtins
 import pickle
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import count
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple
 
-from mrpipe.code.introspection import ATOMS, is_frozen
+from mrpipe.code.content import LARGE, Frames
+from mrpipe.code.introspection import is_frozen
 from mrpipe.code.markers import this_process, token_of
 from mrpipe.code.mentions import mentions
 from mrpipe.code.pickling import CACHED, Met, dumps, is_dispatcher, meeting
@@ -32,7 +33,7 @@ from mrpipe.code.users_code import (
 from mrpipe.code.values import (
     Value,
     belongs_to_process,
-    digest,
+    has_identity,
     has_parts,
     kind_of,
     pickle_value,
@@ -40,6 +41,10 @@ from mrpipe.code.values import (
 
 # The constants of these modules describe the machine or the process.
 _OF_THE_MACHINE = ("sys", "os", "time", "errno", "signal", "socket", "tempfile", "mmap", "select")
+
+
+#: Takes a large value and its frames, to send them apart from the program. Returns their digest.
+Keep = Callable[[object, Frames], str]
 
 
 class Setting(NamedTuple):
@@ -91,8 +96,8 @@ def _packages_of(codes: Iterable[Any]) -> set[str]:
     return set(filter(may_be_users, {package_of(each.__module__) for each in functions}))
 
 
-def pack_program(met: Met, packages: Collection[str]) -> tuple[bytes, dict[str, bytes], list[type]]:
-    """For a pickle that met this code: its program, the large values by digest, and its classes."""
+def pack_program(met: Met, packages: Collection[str], keep: Keep) -> tuple[bytes, list[type]]:
+    """For a pickle that met this code: its program, and the user's classes that it reaches."""
     found = list(_beyond_the_pickle(met, packages))
     owners = {id(variable.owner): variable.owner for variable in found}
     addresses = {key: address for key, owner in owners.items() if (address := address_of(owner))}
@@ -100,7 +105,7 @@ def pack_program(met: Met, packages: Collection[str]) -> tuple[bytes, dict[str, 
     placed = [(place, variable) for place, variable in placed if _is_sent(variable, packages)]
     watching = meeting.set(in_values := Met())
     try:
-        packer = _Packer(dict(placed))
+        packer = _Packer(dict(placed), keep)
     finally:
         meeting.reset(watching)
 
@@ -127,11 +132,11 @@ def pack_program(met: Met, packages: Collection[str]) -> tuple[bytes, dict[str, 
         if is_installed(name) and (version := version_of(name))
     }
     if not (packer.settings or versions):
-        return b"", {}, classes
+        return b"", classes
     code = (each.value for each in found if each.kind == "code")
     assigned = frozenset().union(*(mentions(c).assigned for c in code if c.co_name != "__init__"))
     program = Program(this_process(), modules, versions, shapes, packer.settings, assigned)
-    return pickle.dumps(program, 5), packer.large, classes
+    return pickle.dumps(program, 5), classes
 
 
 def _beyond_the_pickle(met: Met, packages: Collection[str]) -> Iterator[Variable]:
@@ -176,10 +181,9 @@ def _is_sent(variable: Variable, packages: Collection[str]) -> bool:
 class _Packer:
     """Makes a setting of each variable. An object that several hold is packed once."""
 
-    def __init__(self, variables: dict[Place, Variable]) -> None:
+    def __init__(self, variables: dict[Place, Variable], keep: Keep) -> None:
         self.settings: dict[Place, Setting] = {}
-        self.large: dict[str, bytes] = {}
-        self._variables = variables
+        self._variables, self._keep = variables, keep
         self._started: set[Place] = set()
         self._homes = {
             id(each.value): place
@@ -215,13 +219,13 @@ class _Packer:
 
     def _value(self, value: object, inside: tuple[int, ...] = ()) -> Value:
         try:
-            data, holds_own = pickle_value(value, self._place_of)
+            frames, holds_own = pickle_value(value, self._place_of)
         except MemoryError:
             raise
         except Exception:
             return Value(None, kind_of(value), self._parts(value, inside))
-        if isinstance(sent := digest(data), str):
-            self.large[sent] = data
+        small = len(frames) == 1 and len(frames[0]) < LARGE
+        sent = bytes(frames[0]) if small else self._keep(value, frames)
         in_parts = holds_own and (has_parts(value) or belongs_to_process(value))
         return Value(sent, kind_of(value), self._parts(value, inside) if in_parts else None)
 
@@ -233,13 +237,6 @@ class _Packer:
         except Exception:
             return ()
         return tuple((key, self._value(part, (*inside, id(value)))) for key, part in parts)
-
-
-def has_identity(value: object) -> bool:
-    """Whether it can matter that two variables hold this one object, and not two copies."""
-    kind = type(value)
-    plain = kind in ATOMS or kind in (tuple, object) or value is ABSENT
-    return not plain and not issubclass(kind, (type, ModuleType, FunctionType, CACHED))
 
 
 _loads: dict[str, tuple[object, int]] = {}

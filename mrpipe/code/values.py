@@ -10,23 +10,21 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from hashlib import sha256
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, SimpleNamespace
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from mrpipe.code.content import Frames, buffers_into
 from mrpipe.code.introspection import ATOMS
 from mrpipe.code.pickling import CACHED, Pickler, Unpickler, dumps
 from mrpipe.code.places import Address, Place, address_of
-from mrpipe.code.reach import is_mock
+from mrpipe.code.reach import ABSENT, is_mock
 from mrpipe.code.users_code import is_users
-
-LARGE = 2**20
 
 
 class Value(NamedTuple):
     """A worker whose own value is of this `kind` keeps it and sets its `parts`, if there are any.
 
-    Otherwise it takes `data`: a pickle, the digest of a large one, or None for what has no pickle.
+    Otherwise it takes `data`: a pickle, the digest of a `Content`, or None for what has no pickle.
     With `parts` of `()`, the worker's own object stands for the caller's, as a lock does.
     """
 
@@ -39,7 +37,8 @@ class ValuePickler(Pickler):
     """It names the functions that a worker has, and the objects that other variables hold."""
 
     def __init__(self, file: io.BytesIO, place_of: Callable[[object], Place | None]) -> None:
-        super().__init__(file)
+        self.buffers: list[memoryview] = []
+        super().__init__(file, buffer_callback=buffers_into(self.buffers))
         self.place_of, self.met_own = place_of, False
 
     def reducer_override(self, obj: Any) -> Any:
@@ -57,18 +56,18 @@ class ValuePickler(Pickler):
         return super().reducer_override(obj)
 
 
-def pickle_value(value: object, place_of: Callable[[object], Place | None]) -> tuple[bytes, bool]:
+def pickle_value(value: object, place_of: Callable[[object], Place | None]) -> tuple[Frames, bool]:
     """Its pickle, and whether that holds something of which each process should keep its own."""
     if type(value) in ATOMS:
-        return pickle.dumps(value, 5), False
+        return [pickle.dumps(value, 5)], False
     if type(value) is CodeType:
-        return _pickle_code(value, value.co_filename), False
+        return [_pickle_code(value, value.co_filename)], False
     pickler = ValuePickler(file := io.BytesIO(), place_of)
     pickler.dump(value)
-    return file.getvalue(), pickler.met_own
+    return [file.getvalue(), *pickler.buffers], pickler.met_own
 
 
-def unpickle_value(data: bytes, values: dict[Place, Any]) -> Any:
+def unpickle_value(frames: Frames, values: dict[Place, Any]) -> Any:
     """The inverse of `pickle_value`, given the values of the variables that came before."""
 
     class Resolving(Unpickler):
@@ -78,12 +77,14 @@ def unpickle_value(data: bytes, values: dict[Place, Any]) -> Any:
                 (lambda *at: values[Place(Address(*at[:3]), at[3])]) if found is value_at else found
             )
 
-    return Resolving(io.BytesIO(data)).load()
+    return Resolving(io.BytesIO(frames[0]), buffers=frames[1:]).load()
 
 
-def digest(data: bytes) -> bytes | str:
-    """A small pickle itself, or else its hash."""
-    return data if len(data) < LARGE else sha256(data).hexdigest()
+def has_identity(value: object) -> bool:
+    """Whether it can matter that two variables hold this one object, and not two copies."""
+    kind = type(value)
+    plain = kind in ATOMS or kind in (tuple, object) or value is ABSENT
+    return not plain and not issubclass(kind, (type, ModuleType, FunctionType, CACHED))
 
 
 def belongs_to_process(value: object) -> bool:
