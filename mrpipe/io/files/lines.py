@@ -120,6 +120,10 @@ def blocks(
         # Reading starts one byte early, as that byte tells whether a line starts at `start`.
         offset = max(start - 1, 0)
         if is_splittable(encoding):
+            is_whole = not start and stop is None and not file.codec
+            if is_whole and 0 < file.size <= min(BATCH_GRID.smallest, BLOCK, LONGEST):
+                yield 0, stream.read()
+                return
             if offset:
                 stream.seek(offset)
             yield from _blocks(file, stream.read, offset, start, stop)
