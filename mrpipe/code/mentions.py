@@ -32,6 +32,8 @@ class Mentions(NamedTuple):
     imports: dict[str, list[str]]
     #: The globals and attributes that are assigned.
     assigned: frozenset[str]
+    #: The string constants.
+    strings: list[str]
 
 
 @lru_cache(4096)
@@ -44,13 +46,15 @@ def mentions(code: CodeType) -> Mentions:
     names: dict[str, None] = {}
     taken: defaultdict[str, dict[str, None]] = defaultdict(dict)
     aliases: list[tuple[str, str]] = []  # A name in an import, and the variable that gets it.
-    modules, assigned, every = [], set(), set()
+    modules, strings, assigned, every = [], [], set(), set()
     for steps in _instructions(code):
         module = ""
         for at, (step, following) in enumerate(pairwise(steps)):
             operation, name = step.opname, _name_in(step)
             if operation in _GLOBAL:
                 names[name] = None
+            if operation == "LOAD_CONST" and name:
+                strings.append(name)
             if operation in _ATTRIBUTE:
                 every.add(name)
             if operation in ("STORE_GLOBAL", "STORE_ATTR"):
@@ -75,7 +79,9 @@ def mentions(code: CodeType) -> Mentions:
         taken[name].update(taken[variable])
     imports = {module: list(taken[f"import {module}"]) for module in modules}
     attributes = {name: list(each) for name, each in taken.items()}
-    return Mentions(list(names), attributes, frozenset(every), imports, frozenset(assigned))
+    return Mentions(
+        list(names), attributes, frozenset(every), imports, frozenset(assigned), strings
+    )
 
 
 def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:

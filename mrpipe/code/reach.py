@@ -226,10 +226,19 @@ def _of_function(function: FunctionType, packages: Collection[str]) -> Iterator[
         yield from _taken_from(variable, named, packages)
     if module is not None and ("globals" in named.globals or "eval" in named.globals):
         yield from _of_module(module, [ANY], None, packages)
-    for name, keys in named.imports.items():
+    for name, keys in (*named.imports.items(), *_found_by_string(named, space)):
         with suppress(ImportError):
             if imported := sys.modules.get(resolve_name(name, space.get("__package__"))):
                 yield from _of_module(imported, keys, named, packages)
+
+
+def _found_by_string(named: Mentions, space: dict[str, Any]) -> list[tuple[str, list[str]]]:
+    """The names of modules that a function may look up, as in `sys.modules[__name__]`."""
+    finders = {"import_module", "__import__", "modules"}
+    if finders.isdisjoint(named.globals) and finders.isdisjoint(named.all_attributes):
+        return []
+    own = [space["__name__"]] if "__name__" in named.globals and "__name__" in space else []
+    return [(name, [ANY]) for name in (*named.strings, *own)]
 
 
 def _global(name: str, function: FunctionType, module: ModuleType | None) -> Variable:

@@ -117,6 +117,8 @@ def kind_of(value: Any) -> str:
         return f"the open file {getattr(value, 'name', '')}" if reads else "a file to write to"
     if kind is FunctionType:
         return f"the function {value.__code__.co_qualname}"
+    if isinstance(value, type):
+        return f"the class {value.__qualname__}"
     if isinstance(value, list | tuple):
         return f"a {kind.__name__} of {len(value)}"
     if kind.__module__ == "sqlite3" and kind.__name__ == "Connection":

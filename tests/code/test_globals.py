@@ -31,7 +31,7 @@ def answers(function, executor):
 
 
 WAYS_TO_READ = """
-import contextlib, dataclasses, functools, toolz
+import contextlib, dataclasses, functools, importlib, sys, toolz
 import {settings} as settings
 from {settings} import TABLE, rate
 
@@ -42,6 +42,8 @@ def default(x, table=TABLE): return table["rate"]
 def keyword(x, *, table=TABLE): return table["rate"]
 def comprehension(x): return [settings.RATE for _ in "a"][0]
 def by_getattr(x): return getattr(settings, "RA" + "TE")
+def by_import_module(x): return importlib.import_module("{settings}").RATE
+def by_sys_modules(x): return sys.modules[__name__].TABLE["rate"]
 def passed_on(x): return (lambda module: module.RATE)(settings)
 def field(x): return settings.CONFIG.rate
 def class_attribute(x): return settings.Config.RATE
@@ -132,7 +134,7 @@ def configure(value):
 WAYS = """attribute helper shared_table default keyword comprehension by_getattr passed_on field
 class_attribute beside_a_lock field_beside_a_lock nonlocal_variable imported_inside
 name_imported_inside cached curried dispatched decorated in_a_context instance method in_a_table
-bound""".split()  # noqa: SIM905
+bound by_import_module by_sys_modules""".split()  # noqa: SIM905
 
 
 @pytest.fixture(scope="module")
