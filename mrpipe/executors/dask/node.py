@@ -31,7 +31,7 @@ SUPERVISE = "from mrpipe.executors.dask.node import supervise; supervise()"
 _SERVE = "from mrpipe.executors.dask.node import serve; serve()"
 _READY = b"mrpipe: serving at "
 
-_CONFIG = {
+_CONFIG: dict[str, Any] = {
     # Dask always opens HTTP ports, which TLS does not cover. These have no pages.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
