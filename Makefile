@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench soak clean
+.PHONY: demo test lint lowest bench soak clean
 
 demo: $(VENV)/ready
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,13 @@ lint: $(VENV)/ready-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The tests that depend most on other libraries, with the lowest version of each that setup.cfg allows.
+LOWEST_TESTS ?= mrpipe tests/io tests/stores tests/code tests/progress tests/test_promise.py \
+	tests/testing/test_conformance.py tests/executors/test_settings.py tests/executors/dask/test_ssh.py
+
+lowest: .venv-lowest/ready
+	.venv-lowest/bin/python -m pytest -n 2 --dist loadfile $(LOWEST_TESTS)
+
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.speed
 	.venv-bench/bin/python -m benchmarks.scale
@@ -25,7 +32,7 @@ soak: $(VENV)/ready-dev
 	$(BIN)/python -m benchmarks.soak_writers
 
 clean:
-	rm -rf .venv .venv-bench build dist *.egg-info
+	rm -rf .venv .venv-bench .venv-lowest build dist *.egg-info
 
 $(VENV)/ready: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -39,4 +46,10 @@ $(VENV)/ready-dev: $(VENV)/ready
 .venv-bench/ready: setup.cfg benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python -m pip install --quiet --editable ".[all]" -r benchmarks/requirements.txt
+	touch $@
+
+.venv-lowest/ready: setup.cfg
+	$(PYTHON) -m venv .venv-lowest
+	sed -n 's/^ *\([A-Za-z0-9_.-]*\)>=/\1==/p' setup.cfg > .venv-lowest/constraints.txt
+	.venv-lowest/bin/python -m pip install --quiet --editable ".[dev]" -c .venv-lowest/constraints.txt
 	touch $@
