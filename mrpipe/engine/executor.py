@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, TypedDict
 
 from mrpipe.code.pickled import Pickled
-from mrpipe.engine.context import in_task
+from mrpipe.engine.context import counters, in_task
 from mrpipe.engine.machine import machine_cores
 from mrpipe.engine.memory import parse_size
 from mrpipe.engine.scheduling.cuts import Cut, growing
@@ -97,7 +97,7 @@ class Executor(ABC):
 
     def pack(self, functions: object) -> Pickled:
         """A stage's functions, in the form in which its tasks carry them."""
-        return Pickled(functions) if self.shares_memory else Pickled.packed(functions)
+        return Pickled(functions) if self.shares_memory else for_workers(functions, local=False)
 
     @abstractmethod
     def submit(self, task: Task) -> Future[Report]:
@@ -152,6 +152,15 @@ class Executor(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.workers})"
+
+
+def for_workers(functions: object, *, local: bool) -> Pickled:
+    """Pickle a stage's functions. The stages of one run share the large values that they hold.
+
+    `local` says that the workers run on this machine as this user, so they can map large arrays.
+    """
+    run = counters.get()  # Each run has its own dict of counters, which here stands for the run.
+    return Pickled.shared(functions, run, mapped=local)
 
 
 def _any_done(futures: list[Future[Report]]) -> Collection[Future[Report]]:

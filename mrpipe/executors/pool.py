@@ -5,7 +5,8 @@ from __future__ import annotations
 from concurrent import futures
 from typing import Unpack
 
-from mrpipe.engine.executor import Executor, Options, worker_count
+from mrpipe.code.pickled import Pickled
+from mrpipe.engine.executor import Executor, Options, for_workers, worker_count
 from mrpipe.engine.scheduling.interrupts import call_off_main_thread
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
@@ -32,6 +33,11 @@ class Pool(Executor):
         self.pool = pool
         # The interface has no way to ask. A wrong guess costs only speed.
         self.workers = worker_count(getattr(pool, "_max_workers", None))
+
+    def pack(self, functions: object) -> Pickled:
+        if isinstance(self.pool, futures.ProcessPoolExecutor):
+            return for_workers(functions, local=True)
+        return super().pack(functions)
 
     def submit(self, task: Task) -> futures.Future[Report]:
         try:

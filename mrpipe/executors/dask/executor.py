@@ -11,7 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from mrpipe.code.pickled import Pickled
-from mrpipe.engine.executor import Executor, Options, Resources, worker_count
+from mrpipe.engine.executor import Executor, Options, Resources, for_workers, worker_count
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import UsageError, WorkerError
@@ -125,6 +125,9 @@ class Dask(Executor):
         memory = self.memory or link.memory // 2 or None
         return Resources(memory, self.store or WorkerMemory(link), task_seconds)
 
+    def pack(self, functions: object) -> Pickled:
+        return for_workers(functions, local=self._is_local)
+
     def submit(self, task: Task) -> Future[Report]:
         # A stage keeps the link of its first task. After a shutdown it fails, and does not start
         # a new cluster.
@@ -153,6 +156,11 @@ class Dask(Executor):
             return f"Dask.over_ssh({show(self._hosts)})"
         return f"Dask(workers={self._size})" if self._deploy else f"Dask({self._address()!r})"
 
+    @property
+    def _is_local(self) -> bool:
+        """Whether this executor starts its own cluster on this machine."""
+        return self._deploy is not None and not self._hosts
+
     def _address(self) -> str:
         if isinstance(self._target, str):
             return self._target
@@ -167,7 +175,7 @@ class Dask(Executor):
                 self.shutdown()
                 with ExitStack() as started:
                     client = self._connect(started)
-                    observer = Observer() if self._deploy and not self._hosts else None
+                    observer = Observer() if self._is_local else None
                     link = self._link = Link(
                         client, started.pop_all(), observer, self.connect_timeout
                     )

@@ -13,7 +13,7 @@ from typing import Unpack
 from weakref import WeakKeyDictionary
 
 from mrpipe.code.pickled import Pickled
-from mrpipe.engine.executor import Options, Resources, worker_count
+from mrpipe.engine.executor import Options, Resources, for_workers, worker_count
 from mrpipe.engine.machine import machine_memory
 from mrpipe.engine.session import log_event
 from mrpipe.engine.tasks.report import Report
@@ -62,6 +62,9 @@ class Processes(PooledExecutor):
     def prepare(self) -> Resources:
         task_seconds = min(0.5, (self.timeout or 4) / 8)
         return Resources(self.memory, self.store, task_seconds, ends_tasks=True)
+
+    def pack(self, functions: object) -> Pickled:
+        return for_workers(functions, local=True)
 
     def submit(self, task: Task) -> Future[Report]:
         with self._observing:
