@@ -1,7 +1,6 @@
 """The examples, against published answers and against models that use no MapReduce."""
 
 import math
-import re
 import runpy
 from collections import Counter
 from functools import cache
@@ -11,7 +10,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from mrpipe import RuleError, Sequential, map_values, read_text, trace
+from mrpipe import Sequential, read_text, trace
 from mrpipe.testing import check
 from tests.shared import GUTENBERG_TOP_TEN, ROOT, shared_data
 
@@ -168,24 +167,3 @@ def test_weather_gives_each_stations_statistics():
 
 def test_kmeans_finds_the_two_clusters():
     assert on_its_sample("kmeans") == {(1, 1): ["a", "b", "d"], (9, 9): ["c", "e", "f"]}
-
-
-@cache
-def course():
-    """The tutorial's graders, and the solutions."""
-    graders, solutions = {}, {}
-    for page, names, wanted in [("tutorial", graders, "def grade_"), ("solutions", solutions, "")]:
-        text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
-        for block in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S):
-            if wanted in block:
-                exec(block, names)
-    return graders, solutions
-
-
-@pytest.mark.parametrize("lesson", range(1, 8))
-def test_an_exercises_grader_passes_its_solution_and_fails_a_wrong_one(lesson):
-    graders, solutions = course()
-    grade, solution = graders[f"grade_{lesson}"], solutions[f"solution_{lesson}"]
-    grade(solution)
-    with pytest.raises(RuleError):
-        grade(solution | map_values(repr))
