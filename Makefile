@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint lowest bench soak clean
+.PHONY: demo test lint lowest bench soak playground clean
 
 demo: $(VENV)/ready
 	$(BIN)/python examples/demo.py
@@ -31,8 +31,11 @@ soak: $(VENV)/ready-dev
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/python -m benchmarks.soak_writers
 
+playground: $(VENV)/ready
+	$(BIN)/python -m playground.build build/playground
+
 clean:
-	rm -rf .venv .venv-bench .venv-lowest build dist *.egg-info
+	rm -rf .venv .venv-bench .venv-lowest build dist *.egg-info playground/node_modules
 
 $(VENV)/ready: setup.cfg
 	$(PYTHON) -m venv $(VENV)

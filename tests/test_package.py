@@ -137,7 +137,7 @@ def test_a_wheel_with_no_extras_runs_the_readmes_first_example(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build")
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "node_modules")
     shutil.copytree(ROOT, tmp_path / "clone", ignore=ignored)
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "./clone")
     shutil.rmtree(tmp_path / "clone")

@@ -1,0 +1,92 @@
+"""Each grader of the course passes right answers, and fails the wrong ones that students give."""
+
+import re
+
+import pytest
+
+from playground.content import BLOCK, ROOT, lessons
+
+LESSONS = dict(enumerate(lessons(), 1))
+SOLUTIONS = "\n".join(BLOCK.findall((ROOT / "docs" / "solutions.md").read_text(encoding="utf-8")))
+HELPERS = """
+from statistics import mean
+from mrpipe import *
+from toolz import groupby, valmap
+
+def same(key, value): return [(key, value)]
+def row(_, value): return [value]
+def flat(_, lists): return [each for some in lists for each in some]
+def in_one_reducer(job):
+    gather = mapreducer(lambda *record: [(0, record)], lambda _, records: job(dict(records)))
+    return gather | mapper(lambda _, result: result)
+"""
+
+# Each answer is an expression that may use the solutions' names, with words of its verdict.
+WRONG = [
+    (1, "mapreducer(lambda _, w: [(''.join(sorted(set(w))), w)], folds.collect)", "model"),
+    (1, "mapreducer(by_letters, lambda _, words: sorted(words))", "model"),
+    (1, "mapreducer(by_letters, folds.distinct)", "model"),
+    (1, "lambda data: groupby(lambda w: ''.join(sorted(w)), data.values())", "no shuffle"),
+    (1, "in_one_reducer(solution_1)", "meet in one reducer"),
+    (2, "mapreducer(row, lambda _, marks: mean(marks))", "Add a combiner"),
+    (2, "mapreducer(row, lambda _, marks: mean(marks), name='combine,')", "Add a combiner"),
+    (2, "mapreducer(row, folds.collect.then(mean))", "every mark"),
+    (2, "mapreducer(total_and_count, add_both, add_both)", "model"),
+    (2, "solution_2 | map_values(round)", "model"),
+    (3, "mapreducer(row, lambda _, m: max(m) - min(m), name='combine,')", "Use a fold"),
+    (3, "mapreducer(row, folds.collect.then(lambda m: max(m) - min(m)))", "every mark"),
+    (3, "mapreducer(row, Fold(spread.summarize, lambda s: s[0], spread.finish))", "cut|model"),
+    (4, "mapreducer(row, folds.distinct.then(len))", "two shuffles"),
+    (4, "mapreducer(row, folds.distinct) | mapreducer(same, folds.sum.of(len))", "first shuffle"),
+    (4, "once_each | mapreducer(lambda visit, _: [visit], folds.collect.then(len))", "collects"),
+    (4, "mapreducer(same, folds.first) | mapreducer(row, folds.count)", "model"),
+    (4, "once_each | (lambda visits: valmap(len, groupby(0, visits)))", "plain function"),
+    (5, "solution_5 | filter_items(lambda city, _: city is not None)", "model"),
+    (5, "solution_5 | filter_items(lambda _, total: total > 0)", "model"),
+    (5, "sides | mapreducer(city_total, folds.first)", "model"),
+    (6, "jump", "model|more rounds"),
+    (6, "iterate(jump, 2)", "model|more rounds"),
+    (6, "iterate(jump, 12)", "more rounds"),
+    (6, "iterate(jump, 8, until=eq)", "8 rounds"),
+    (6, "iterate(lambda p: {n: p[p[n]] for n in p}, 64, until=eq)", "no shuffle"),
+    (7, "mapreducer(lambda key, address: [(address, key)], folds.min)", "model"),
+    (7, "mapreducer(lambda key, address: [(address, key)], lambda _, ids: ids[-1])", "model"),
+    (7, "lambda data: {address: key for key, address in reversed(data.items())}", "no shuffle"),
+    (7, "in_one_reducer(solution_7)", "reducer of its own"),
+]
+RIGHT = [
+    *((number, f"solution_{number}") for number in LESSONS),
+    (2, "mapreducer(row, folds.mean)"),
+    (2, "mapreducer(total_and_count, add_both, add_both) | (lambda d: valmap(ratio, d))"),
+    (4, "once_each | mapreducer(lambda visit, _: [(visit[0], 1)], lambda _, ones: sum(ones))"),
+]
+HELPERS += "def ratio(pair): return pair[0] / pair[1]"
+
+
+def defined(code, name):
+    exec(code, names := {"__name__": "__main__"})
+    return eval(name, names)
+
+
+def grade(number, job):
+    defined(LESSONS[number].grader, "grade")(job)
+
+
+@pytest.mark.parametrize(("number", "answer"), RIGHT)
+def test_a_right_answer_passes_and_is_told_so(number, answer, capsys):
+    grade(number, defined(SOLUTIONS + HELPERS, answer))
+    assert capsys.readouterr().out == f"Passed exercise {number}.\n"
+
+
+@pytest.mark.parametrize(("number", "answer", "verdict"), WRONG)
+def test_a_wrong_answer_fails(number, answer, verdict, capsys):
+    job = defined(SOLUTIONS + HELPERS, answer)
+    with pytest.raises(Exception, match=re.compile(verdict)):
+        grade(number, job)
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize("number", LESSONS)
+def test_the_code_to_start_from_fails(number):
+    with pytest.raises(AssertionError):
+        grade(number, defined(LESSONS[number].code, "job"))
