@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from mrpipe import Processes, Sequential, Testing, Threaded
 
-pytest_plugins = ["tests.browser", "tests.cluster_fixtures"]
+pytest_plugins = ["tests.browser", "tests.cluster_fixtures", "tests.remote_fixtures"]
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -3,6 +3,7 @@
 import operator
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 from functools import reduce
 from random import Random
 
@@ -17,16 +18,20 @@ from mrpipe import (
     Sequential,
     Testing,
     Threaded,
+    fanout,
     filter_items,
     folds,
+    increment,
     map_values,
+    mapper,
     mapreducer,
     pipeline,
     read_pickle,
     read_text,
     to_pickle,
+    trace,
 )
-from tests.generated import assert_agrees, cases, exactly, inputs, mappers
+from tests.generated import assert_agrees, cases, digest, exactly, inputs, mappers
 
 
 @pytest.fixture(scope="module")
@@ -72,10 +77,12 @@ long_inputs = st.builds(
 def test_executors_agree_bit_for_bit_on_a_combiner_that_adds_floats(executors, data, keys, map):
     first = mapreducer(lambda i, n: [(i * 7 % 900, n), *dict(map(i, n) or ()).items()], folds.sum)
     steps = [first, filter_items(lambda _, n: n % 5), float_job(keys)]
-    expected = exactly(steps[2](steps[1](steps[0](data))))
+    expected = exactly((steps[1] | steps[2])(steps[0](data)))
+    apart = exactly(steps[2](steps[1](steps[0](data))))
     alone = exactly(steps[2](data))
     for executor in executors:
         assert exactly(pipeline(*steps)(data, executor=executor)) == expected
+        assert exactly(pipeline(*steps[:2], dict, steps[2])(data, executor=executor)) == apart
         assert exactly(steps[2](iter(data.items()), executor=executor)) == alone
 
 
@@ -90,6 +97,97 @@ def test_executors_agree_bit_for_bit_on_files_and_arrays(executors, tmp_path):
     job = mapreducer(lambda _, n: [(int(n) % 2, np.array([as_float(int(n)), 0.1]))], folds.sum)
     results = [exactly(job(read_text(tmp_path / "n.txt"), executor=each)) for each in executors]
     assert results == [results[0]] * len(executors)
+
+
+def as_file(folder, data, split_bytes):
+    (folder / "n.txt").write_text("".join(f"{n}\n" for n in data.values()))
+    return read_text(folder / "n.txt", split_bytes=split_bytes)
+
+
+@given(long_inputs, st.sampled_from([None, 100, 2000]), st.booleans())
+@settings(max_examples=10)
+def test_float_combiners_after_filters_agree_on_files(
+    executors, tmp_path_factory, data, split_bytes, branches
+):
+    source = as_file(tmp_path_factory.mktemp("floats"), data, split_bytes)
+    odd = filter_items(lambda _, n: n % 2) | float_job(2)
+    last = fanout(odd=odd, nested=fanout(all=float_job(3)), plain=dict) if branches else odd
+    job = map_values(int) | filter_items(lambda _, n: n % 5) | last
+    results = [exactly(job(source, executor=each)) for each in executors]
+    assert results == [exactly(trace(job, source).result)] * len(executors)
+
+
+NUMBERS = [1, -2, 0.1, 1e17, -0.0, None, Fraction(1, 3), np.float32(0.1), np.float32(3e7), 2**70]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(NUMBERS), st.integers(1, 200)), max_size=8),
+    st.sampled_from([folds.sum, folds.max, folds.mean, folds.top(2), folds.sum.of(lambda n: n)]),
+)
+@settings(max_examples=25)
+def test_stock_folds_agree_on_values_that_round_beside_those_that_do_not(executors, runs, fold):
+    data = dict(enumerate(number for number, length in runs for _ in range(length)))
+    job = mapreducer(lambda i, n: [(i % 3, n)], fold)
+    results = [outcome(job, data, each, skip=0)[:2] for each in executors]
+    assert results == [results[0]] * len(executors)
+
+
+def outcome(job, data, executor, skip):
+    """All that must be the same on every executor."""
+    try:
+        run = job.run(data, executor=executor, skip=skip)
+    except Exception as error:
+        return type(error), str(error), error.__notes__[0]
+    counts = [(stage.name, stage.records, stage.pairs, stage.results) for stage in run.stages]
+    skipped = [(s.key, s.stage, s.value, repr(s.error), s.error.__notes__[0]) for s in run.skipped]
+    return exactly(run.result), run.counters, counts, skipped
+
+
+@st.composite
+def failing_steps(draw):
+    every, name = draw(st.integers(40, 900)), draw(st.sampled_from("abc"))
+
+    def checked(n):
+        increment(name, n / 7)
+        if digest(n, every) * n % every == 1:
+            raise ValueError(n)
+        return n + 1
+
+    def twice(key, n):
+        yield n % 50, n
+        yield key, checked(n)
+
+    return draw(
+        st.sampled_from(
+            [
+                map_values(checked),
+                filter_items(lambda _, n: checked(n) % 7),
+                mapper(twice),
+                mapreducer(twice, folds.sum),
+                mapreducer(twice, folds.max.of(checked)),
+                mapreducer(twice, lambda _, values: checked(len(values))),
+            ]
+        )
+    )
+
+
+chains = st.lists(failing_steps(), max_size=3).map(lambda steps: pipeline(*steps))
+total = mapreducer(lambda _, n: [(n % 2, n)], folds.sum)
+
+
+@given(
+    chains, st.lists(chains, max_size=3), long_inputs, st.sampled_from([0, 3, 999]), st.booleans()
+)
+@settings(max_examples=30)
+def test_errors_counters_skips_and_counts_agree(
+    executors, tmp_path_factory, first, branches, data, skip, from_file
+):
+    ends = {f"b{number}": branch | total for number, branch in enumerate(branches)}
+    job = map_values(int) | first | (fanout(**ends) if ends else total)
+    if from_file:
+        data = as_file(tmp_path_factory.mktemp("lines"), data, None if skip else 500)
+    outcomes = [outcome(job, data, each, skip) for each in executors]
+    assert outcomes == [outcomes[0]] * len(executors)
 
 
 def test_a_stored_result_is_cut_as_its_dict_is(executors, tmp_path):

@@ -119,7 +119,7 @@ def _write(file: Place, data: bytes) -> None:
 
 
 def _log_line(record: Skipped) -> str:
-    fields = record._asdict() | {"error": f"{type(record.error).__name__}: {record.error}"}
+    fields = vars(record) | {"error": f"{type(record.error).__name__}: {record.error}"}
     return "{" + ", ".join(f'"{name}": {_json(value)}' for name, value in fields.items()) + "}\n"
 
 

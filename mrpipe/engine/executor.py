@@ -14,7 +14,6 @@ from mrpipe.code.pickled import Pickled
 from mrpipe.engine.context import counters, in_task
 from mrpipe.engine.machine import machine_cores
 from mrpipe.engine.memory import parse_size
-from mrpipe.engine.scheduling.cuts import Cut, growing
 from mrpipe.engine.scheduling.import_deadlock import check_for_import_deadlock
 from mrpipe.engine.scheduling.interrupts import call_off_main_thread
 from mrpipe.engine.tasks.report import Report
@@ -119,10 +118,6 @@ class Executor(ABC):
     def shutdown(self) -> None:  # noqa: B027
         """Stop what this executor started. Workers start again on the next use."""
 
-    def cut(self, total: int | None) -> Cut:
-        """How to cut `total` records into splits. Only tools that study splits change this."""
-        return growing
-
     def __enter__(self) -> Self:
         with _counting:
             self._blocks_open += 1
@@ -185,6 +180,9 @@ class Inline(Executor):
         future: Future[Report] = Future()
         future.set_result(task())
         return future
+
+    def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
+        return list(futures) if type(self).submit is Inline.submit else super().wait(futures)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"

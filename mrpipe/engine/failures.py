@@ -15,22 +15,30 @@ from mrpipe.code.users_code import PACKAGE_FOLDER
 from mrpipe.errors import TaskError
 from mrpipe.text import printable, printable_lines, show
 
-# Failures are compared by phase, then by place in the input. Reading is part of mapping.
+# Failures are compared by phase, then by place in the input. A pass reads, maps and writes each
+# record in turn, so those three rank alike.
 Rank = tuple[int, int]
-PHASES = {"read": 0, "map": 0, "combine": 1, "shuffle": 2, "reduce": 3, "write": 4}
+PHASES = {"read": 0, "map": 0, "write": 0, "combine": 1, "shuffle": 2, "reduce": 3}
 
 _PACKAGE = PACKAGE_FOLDER + os.sep
 
 
 @dataclass(frozen=True)
 class Failure:
-    """`key` holds the key, if there is one: None is a key like any other."""
+    """An exception, and where it was raised.
+
+    `key`, `value` and `origin` are tuples of one item, or empty where there is none, since None is
+    a key and a value like any other.
+    """
 
     error: BaseException
     phase: str
     key: tuple[Any, ...] = ()
     order: int = 0
-    split: Pickled | None = None  # The part of a file that the record is in.
+    step: int | None = None  # The position of the stage in its pass. None stands for the reader.
+    value: tuple[Any, ...] = ()  # That of a skipped record.
+    split: Pickled | None = None  # The part of a file that was being read.
+    origin: tuple[Any, ...] = ()  # The key that the record had in that file.
     worker_traceback: str = ""
 
     @property
@@ -41,9 +49,9 @@ class Failure:
         """The exception, with notes that say where it came from. To `locate` reads the file."""
         parts = [stage, f"{self.phase} phase", *(f"key {show(key)}" for key in self.key)]
         where = ", ".join(parts)
-        if locate and self.split is not None and self.key:
+        if locate and self.split is not None and self.origin:
             with suppress(OSError, ValueError):  # The file has changed. This error matters more.
-                where += f" ({printable(self.split.open().locate(*self.key))})"
+                where += f" ({printable(self.split.open().locate(*self.origin))})"
         return self.noted(where)
 
     def noted(self, where: str) -> BaseException:
@@ -57,25 +65,28 @@ class Failure:
         error = self.error
         text = printable_lines("".join(traceback.format_exception(error)).rstrip())
         stand_in = TaskError(type(error).__name__, _message(error), text)
-        packed = [_packed(part) for part in (error, error.__cause__, self.key)]
-        fields = (self.order, self.split, self.worker_traceback or f"Worker's {text}")
-        return _arrive, (packed, stand_in, self.phase, *fields)
+        parts = error, error.__cause__, self.key, self.value, self.origin
+        plain = {"phase": self.phase, "order": self.order, "step": self.step, "split": self.split}
+        plain["worker_traceback"] = self.worker_traceback or f"Worker's {text}"
+        return _arrive, (list(map(_packed, parts)), stand_in, plain)
 
 
 class Failed(BaseException):
-    """Ends a task. It is no Exception, so that a reader's or mapper's handlers let it pass."""
+    """Ends a task, and then its run. It is no Exception, so that users' handlers let it pass."""
+
+    #: In the caller: which input of its phase the task read, and the name of the failing stage.
+    input = 0
+    title = "the input"
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
 
 
-def caught(
-    error: BaseException, phase: str, *key: Any, order: int = 0, split: Pickled | None = None
-) -> Failure:
+def caught(error: BaseException, phase: str, *key: Any, order: int = 0) -> Failure:
     """The failure for an exception out of user code. An interrupt passes through."""
     if isinstance(error, KeyboardInterrupt | Failed):
         raise error
-    return Failure(raisable(error), phase, key, order, split)
+    return Failure(raisable(error), phase, key, order)
 
 
 def raisable(error: BaseException) -> BaseException:
@@ -123,13 +134,13 @@ def _unpacked(data: bytes) -> Any:
         return None
 
 
-def _arrive(packed: list[bytes], stand_in: TaskError, phase: str, *rest: Any) -> Failure:
-    error, cause, key = map(_unpacked, packed)
+def _arrive(packed: list[bytes], stand_in: TaskError, plain: dict[str, Any]) -> Failure:
+    error, cause, key, value, origin = map(_unpacked, packed)
     if type(error).__name__ != stand_in.type_name or not _says(error, stand_in.message):
         error = stand_in
     if cause is not None:
         BaseException.__setattr__(error, "__cause__", cause)
-    return Failure(error, phase, key or (), *rest)
+    return Failure(error, key=key or (), value=value or (), origin=origin or (), **plain)
 
 
 def _says(error: BaseException, message: str) -> bool:

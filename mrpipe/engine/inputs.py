@@ -1,24 +1,22 @@
-"""What a job takes as data, and how each kind of it is cut into pieces for map tasks."""
+"""What a job takes as data, and how the caller reads it."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import io
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass
-from itertools import islice
-from operator import itemgetter
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from mrpipe.engine.collector import CollectorPaused
+from mrpipe.engine.copies import as_they_were_yielded
 from mrpipe.engine.memory import batches
-from mrpipe.engine.scheduling.cuts import Cut, TaskSizer, whole_splits
-from mrpipe.engine.shuffle.blocks import BLOCK_ROWS, Block, BlockTracker, row_count
-from mrpipe.engine.shuffle.output import BlockRange, StageOutput
-from mrpipe.engine.shuffle.rows import Rows
-from mrpipe.engine.tasks.mapping import MapInput
-from mrpipe.errors import DuplicateKeyError
+from mrpipe.engine.shuffle.blocks import BlockTracker
+from mrpipe.engine.shuffle.output import StageOutput
+from mrpipe.engine.shuffle.rows import Rows, columns
+from mrpipe.errors import DuplicateKeyError, UsageError
 from mrpipe.io.sink import Batch
-from mrpipe.io.source import CountedSource, Reject, Source, Split
+from mrpipe.io.source import Source
 from mrpipe.plan.keys import check_key
 from mrpipe.plan.stages import Pair
 from mrpipe.plan.validation import check_data, not_a_record
@@ -34,6 +32,10 @@ class Stream(NamedTuple):
     length: int | None
 
     def records(self) -> Iterator[Pair]:
+        pairs = self._pairs()
+        return as_they_were_yielded(pairs, self.items) if self.length is None else pairs
+
+    def _pairs(self) -> Iterator[Pair]:
         for item in self.items:
             if not isinstance(item, (tuple, list)) or len(item) != 2:
                 raise not_a_record(item)
@@ -43,9 +45,29 @@ class Stream(NamedTuple):
 Data = Mapping[Any, Any] | Source[Any, Any] | Stream
 
 
+def holds_records(data: Any) -> tuple[bool, Any]:
+    """Whether the data is a mapping, a source or pairs, and the data to use from now on.
+
+    >>> holds_records([("a", 1)])[0], holds_records(["a b"])[0], holds_records("a.txt")[0]
+    (True, False, False)
+    """
+    try:
+        if not isinstance(as_data(data), Stream) or hasattr(data, "items"):
+            return True, data
+    except UsageError:
+        return False, data
+    if isinstance(data, io.IOBase):
+        return False, data
+    seen = data
+    if not isinstance(data, Collection):  # Only its first item is looked at, and then put back.
+        seen = list(islice(rest := iter(data), 1))
+        data = chain(seen, rest) if rest is data else data
+    return all(isinstance(item, (tuple, list)) and len(item) == 2 for item in seen), data
+
+
 def as_data(data: Any) -> Data:
-    # Here and below, `dict` comes first because asking an abstract class is slow.
-    if isinstance(data, (dict, Mapping, Source)):
+    """What a user gave as data, in a form that a pass takes."""
+    if isinstance(data, (Mapping, Source)):
         return data
     check_data(data)
     length = len(data) if isinstance(data, Collection) else None
@@ -55,7 +77,7 @@ def as_data(data: Any) -> Data:
 
 def records_of(data: Data) -> Iterable[Pair]:
     """The records, read in the caller."""
-    if isinstance(data, (dict, Mapping)):
+    if isinstance(data, Mapping):
         return data.items()
     return data.records() if isinstance(data, Stream) else data
 
@@ -67,7 +89,7 @@ def to_dict(data: Data) -> dict[Any, Any]:
             return _joined(data.columns())
     if isinstance(data, Mapping):
         return data.copy() if type(data) is dict else dict(data.items())
-    return _joined(_columns(_with_valid_keys(records_of(data)), None))
+    return _joined(in_columns(_with_valid_keys(records_of(data)), None))
 
 
 def for_step(data: Data) -> dict[Any, Any]:
@@ -75,9 +97,9 @@ def for_step(data: Data) -> dict[Any, Any]:
     return copy(data) if isinstance(data, dict) else to_dict(data)
 
 
-def _joined(columns: Iterable[Batch]) -> dict[Any, Any]:
+def _joined(parts: Iterable[Batch]) -> dict[Any, Any]:
     result: dict[Any, Any] = {}
-    for keys, values in columns:
+    for keys, values in parts:
         before = len(result)
         result.update(zip(keys, values))
         if len(result) != before + len(keys):
@@ -88,129 +110,11 @@ def _joined(columns: Iterable[Batch]) -> dict[Any, Any]:
 def keep(data: Data, tracker: BlockTracker) -> StageOutput:
     """The records, read in the caller and put in blocks."""
     buckets = []
-    for keys, values in _columns(records_of(data), _batch_limit(tracker)):
+    for keys, values in in_columns(records_of(data), batch_limit(tracker)):
         block = tracker.block_io.put(Rows(range(len(keys)), keys, values), tracker.free)
         tracker.enter([block])
         buckets.append([block])
     return StageOutput(buckets, tracker)
-
-
-class StageInput:
-    """Cuts one input into pieces. `total` is its size, in bytes for files and else in records."""
-
-    def __init__(self, data: Data, tracker: BlockTracker) -> None:
-        if isinstance(data, StageOutput) and data.tracker is not tracker:
-            data = Stream(data, data.count())  # From another executor, so through the caller.
-        self.data, self.tracker = data, tracker
-        self.splits: Sequence[Split] | None = None
-        self.in_store: list[Block] = []  # Those of the latest piece.
-        if isinstance(data, (dict, Mapping)):
-            self.total: int | None = len(data)
-        elif isinstance(data, Stream):
-            self.total = data.length
-        elif isinstance(data, CountedSource):
-            self.total = data.count()
-        else:
-            self.splits = data.splits()
-            self.total = sum(split.size for split in self.splits)
-
-    def whole(self, cut: Cut | None) -> Iterator[tuple[MapInput, int]]:
-        """All of it as one piece, with its size, for a task in the calling thread."""
-        data, total = self.data, self.total or 0
-        if self.splits is not None:
-            yield MapInput(self.splits), total
-        elif isinstance(data, CountedSource):
-            yield MapInput([data.between(0, total)], 0, cut), total
-        else:
-            yield MapInput([_InPlace(data)], 0, cut), total
-
-    def pieces(self, cut: Cut | None, sizer: TaskSizer) -> Iterator[tuple[MapInput, int]]:
-        """Pieces with their sizes. Each is cut when it is asked for."""
-        if self.splits is not None:
-            return self._of_files(self.splits, sizer)
-        if isinstance(self.data, CountedSource):
-            return self._of_positions(self.data, cut, sizer)
-        return self._from_caller(cut, sizer)
-
-    def _of_files(
-        self, splits: Sequence[Split], sizer: TaskSizer
-    ) -> Iterator[tuple[MapInput, int]]:
-        position = start = 0
-        while start < len(splits):
-            most = sizer.size(position, self.total, of_files=True)
-            size, stop = splits[start].size, start + 1
-            while stop < len(splits) and size + splits[stop].size <= most:
-                size, stop = size + splits[stop].size, stop + 1
-            yield MapInput(splits[start:stop]), size
-            position, start = position + size, stop
-
-    def _of_positions(
-        self, source: CountedSource[Any, Any], cut: Cut | None, sizer: TaskSizer
-    ) -> Iterator[tuple[MapInput, int]]:
-        start, total = 0, self.total or 0
-        while start < total:
-            size = sizer.size(start, total)
-            if isinstance(source, StageOutput):
-                size = source.snap(start, size, sizer.largest(total))
-            stop = min(whole_splits(start, size, cut), total)
-            yield MapInput([source.between(start, stop)], start, cut), stop - start
-            start = stop
-
-    def _from_caller(self, cut: Cut | None, sizer: TaskSizer) -> Iterator[tuple[MapInput, int]]:
-        block_io, limit, start = self.tracker.block_io, _batch_limit(self.tracker), 0
-        reader = _Reader(self.data)
-        while True:
-            count = whole_splits(start, sizer.size(start, self.total), cut) - start
-            blocks: list[Block] = []
-            # A task may end anywhere unless it combines. Then all but its first block may spill.
-            for keys, values in islice(reader.take(count, limit), None if cut else 1):
-                room = 0 if blocks and block_io.limit else float("inf")
-                rows = Rows(range(len(keys)), keys, values)
-                for at in range(0, len(keys), BLOCK_ROWS):
-                    blocks.append(block_io.put(rows.slice(at, at + BLOCK_ROWS), room))
-                    if blocks[-1].in_store:
-                        self.in_store.append(blocks[-1])
-                        self.tracker.enter(blocks[-1:])
-            if not blocks:
-                break
-            stop = start + row_count(blocks)
-            span = BlockRange([[block] for block in blocks], block_io, start, start, stop)
-            yield MapInput([span], start, cut), stop - start
-            start = stop
-        if reader.error is not None:
-            raise reader.error
-
-
-@dataclass
-class _InPlace(Split):
-    data: Data
-
-    def read(self, reject: Reject) -> Iterable[Pair]:
-        return records_of(self.data)
-
-    def __str__(self) -> str:
-        return ""
-
-
-class _Reader:
-    """Takes records as columns. An error waits until the records before it have been mapped."""
-
-    def __init__(self, data: Data) -> None:
-        self.error: Exception | None = None
-        self._keys = iter(data) if type(data) is dict else None
-        self._items = iter(data.values()) if type(data) is dict else self._guarded(data)
-
-    def take(self, count: int, limit: int | None) -> Iterator[Batch]:
-        items, keys = islice(self._items, count), self._keys
-        if keys is None:
-            return _columns(items, limit)
-        return ((list(islice(keys, len(values))), values) for values in batches(items, limit))
-
-    def _guarded(self, data: Data) -> Iterator[Any]:
-        try:
-            yield from records_of(data)
-        except Exception as error:
-            self.error = error
 
 
 def _with_valid_keys(records: Iterable[Pair]) -> Iterator[Pair]:
@@ -219,13 +123,14 @@ def _with_valid_keys(records: Iterable[Pair]) -> Iterator[Pair]:
         yield record
 
 
-def _batch_limit(tracker: BlockTracker) -> int:
+def batch_limit(tracker: BlockTracker) -> int:
+    """How many bytes of records the caller reads at once."""
     return min(tracker.block_io.limit or _LARGEST_BATCH, _LARGEST_BATCH)
 
 
-def _columns(records: Iterable[Pair], limit: int | None) -> Iterator[Batch]:
-    for batch in batches(records, limit):
-        yield list(map(itemgetter(0), batch)), list(map(itemgetter(1), batch))
+def in_columns(records: Iterable[Pair], limit: int | None) -> Iterator[Batch]:
+    """The records in batches of about `limit` bytes."""
+    return map(columns, batches(records, limit))
 
 
 def _duplicate(seen: set[Any], keys: Iterable[Any]) -> DuplicateKeyError:

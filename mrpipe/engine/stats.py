@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from toolz import groupby
+
 from mrpipe.engine.scheduling.loop import Done
+from mrpipe.engine.tasks.report import Output
 from mrpipe.text import counted, printable, show
 
 R = TypeVar("R", covariant=True)
@@ -16,11 +19,21 @@ R = TypeVar("R", covariant=True)
 _MOST_ROWS = 20
 
 
-class Skipped(NamedTuple):
-    """A record that `skip=` left out."""
+@dataclass(frozen=True)
+class Skipped:
+    """A record that `skip=` left out. It unpacks as `key, error`.
+
+    `stage` is the name of the step that failed on it, or "reading". `value` is the record's value,
+    or the text that did not parse.
+    """
 
     key: Any
     error: BaseException
+    stage: str = ""
+    value: Any = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.key, self.error))
 
 
 class StageStats(NamedTuple):
@@ -62,10 +75,10 @@ class Run(Generic[R]):
             yield "counters: " + ", ".join(
                 f"{printable(k)}={n:,}" for k, n in self.counters.items()
             )
-        if self.skipped:
-            key, error = self.skipped[0]
-            amount = counted(len(self.skipped), "record")
-            yield f"skipped: {amount}, first {show(key)}: {show(error)}"
+        kinds = groupby(lambda each: (each.stage, type(each.error)), self.skipped)
+        for (name, _), [first, *others] in kinds.items():
+            amount = f"{counted(1 + len(others), 'record')} in {printable(name)}"
+            yield f"skipped: {amount}, first {show(first.key)}: {show(first.error)}"
         for number, stage in enumerate(self.stages, 1):
             if stage.hot_key:
                 yield f"stage {number} has a hot key: {stage.hot_key}"
@@ -73,26 +86,43 @@ class Run(Generic[R]):
                 yield f"stage {number} has a straggler: {stage.straggler}"
 
 
-def stage_stats(
-    name: str, maps: Sequence[Done], reduces: Sequence[Done] | None, results: int, seconds: float
-) -> StageStats:
-    reports = [done.report for done in maps]
-    pairs = sum(report.pairs for report in reports)
-    phases = [maps, reduces or []]
-    times = max(([done.report.seconds for done in phase] for phase in phases), key=sum)
-    return StageStats(
-        name=name,
-        records=sum(report.records for report in reports),
-        pairs=pairs,
-        shuffled=0 if reduces is None else sum(report.shuffled for report in reports),
-        results=results,
-        bytes=sum(block.size for report in reports for _, block in report.blocks),
-        seconds=seconds,
-        tasks=sum(map(len, phases)),
-        balance=max(times) * len(times) / sum(times) if sum(times) else 1.0,
-        straggler=_straggler(maps, seconds) or _straggler(reduces or [], seconds),
-        hot_key=_hot_key([*maps, *(reduces or [])], pairs, results),
-    )
+@dataclass(eq=False)
+class StageTally:
+    """What one stage has done so far. The steps of one pass share its tasks and its time."""
+
+    name: str
+    number: int
+    records: int = 0
+    pairs: int = 0
+    results: int = 0
+    seconds: float = 0.0
+    maps: list[list[Done]] = field(default_factory=list)  # The map tasks of each input.
+    outputs: list[Output] = field(default_factory=list)  # What they wrote for this stage.
+    reduces: list[Done] = field(default_factory=list)
+    ends_pass: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"stage {self.number} ({printable(self.name)})"
+
+    def stats(self) -> StageStats:
+        maps = [done for tasks in self.maps for done in tasks]
+        times = max(([d.report.seconds for d in phase] for phase in (maps, self.reduces)), key=sum)
+        stragglers = (_straggler(phase, self.seconds) for phase in (*self.maps, self.reduces))
+        outputs = [*self.outputs, *(done.report.outputs[0] for done in self.reduces)]
+        return StageStats(
+            name=self.name,
+            records=self.records,
+            pairs=self.pairs,
+            shuffled=sum(output.shuffled for output in self.outputs),
+            results=self.results,
+            bytes=sum(block.size for output in self.outputs for _, block in output.blocks),
+            seconds=self.seconds,
+            tasks=len(maps) + len(self.reduces),
+            balance=max(times) * len(times) / sum(times) if sum(times) else 1.0,
+            straggler=next(filter(None, stragglers), None) if self.ends_pass else None,
+            hot_key=_hot_key(outputs, self.pairs, self.results),
+        )
 
 
 def _straggler(phase: Sequence[Done], seconds: float) -> str | None:
@@ -107,10 +137,10 @@ def _straggler(phase: Sequence[Done], seconds: float) -> str | None:
     return None
 
 
-def _hot_key(tasks: Sequence[Done], pairs: int, keys: int) -> str | None:
+def _hot_key(outputs: Sequence[Output], pairs: int, keys: int) -> str | None:
     sizes: Counter[str] = Counter()
-    for done in tasks:
-        size, key = done.report.largest
+    for output in outputs:
+        size, key = output.largest
         sizes[key] += size
     for key, size in sizes.most_common(1):
         if keys > 1 and size >= max(50, pairs / 4, 4 * (pairs - size) / (keys - 1)):

@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from mrpipe.code.bound import Bound
 from mrpipe.engine.executor import Executor
 from mrpipe.errors import UsageError
 from mrpipe.folds.fold import Fold
-from mrpipe.jobs.job import (
-    AnyJob,
-    Cogroup,
-    Fanout,
-    Iterate,
-    Job,
-    KeepsKeys,
-    Pipeline,
-    Records,
-    StageJob,
-    Step,
-    check_step,
-)
-from mrpipe.plan.stages import Map, Pair, Stage, pairs_of
+from mrpipe.jobs.job import AnyJob, Job, KeepsKeys, Records, Step, chained, describe_call, plan_of
+from mrpipe.plan.nodes import Fanout, Loop
+from mrpipe.plan.stages import Cogroup, Map, Pair, Stage, if_kept, with_side, with_value
 from mrpipe.plan.validation import check_function, check_reducer
 from mrpipe.text import name_of, show
 
@@ -66,7 +56,7 @@ def mapreducer(
         names.append(name_of(combine))
     if name is not None:
         names.append(f"name={name!r}")
-    return StageJob(Stage(str(title), map, reduce, combine), f"mapreducer({', '.join(names)})")
+    return Job((Stage(str(title), map, reduce, combine),), f"mapreducer({', '.join(names)})")
 
 
 def mapreduce(
@@ -101,7 +91,7 @@ def map_values(f: Callable[[V], R]) -> KeepsKeys[V, R]:
     {'a': 3}
     """
     check_function(f, "argument of map_values", "value")
-    return cast("KeepsKeys[V, R]", _map_only(f"map_values({name_of(f)})", Bound(_with_value, f)))
+    return cast("KeepsKeys[V, R]", _map_only(f"map_values({name_of(f)})", Bound(with_value, f)))
 
 
 def filter_items(keep: Callable[[K, V], object]) -> Job[K, V, K, V]:
@@ -111,7 +101,7 @@ def filter_items(keep: Callable[[K, V], object]) -> Job[K, V, K, V]:
     {'b': 2}
     """
     check_function(keep, "argument of filter_items", "key", "value")
-    return _map_only(f"filter_items({name_of(keep)})", Bound(_if_kept, keep))
+    return _map_only(f"filter_items({name_of(keep)})", Bound(if_kept, keep))
 
 
 def pipeline(*steps: Step) -> AnyJob:
@@ -120,7 +110,7 @@ def pipeline(*steps: Step) -> AnyJob:
     >>> pipeline(map_values(abs), lambda d: {"total": sum(d.values())})({"a": -1, "b": 2})
     {'total': 3}
     """
-    return Pipeline.of(*steps)
+    return chained(*steps)
 
 
 def fanout(**jobs: Step) -> Job[Any, Any, str, dict[Any, Any]]:
@@ -129,9 +119,8 @@ def fanout(**jobs: Step) -> Job[Any, Any, str, dict[Any, Any]]:
     >>> fanout(size=map_values(abs), text=map_values(str))({"a": -1})
     {'size': {'a': 1}, 'text': {'a': '-1'}}
     """
-    for step in jobs.values():
-        check_step(step)
-    return Fanout(tuple(jobs.items()))
+    node = Fanout(parts=tuple((name, plan_of(step)) for name, step in jobs.items()))
+    return Job((node,), partial(describe_call, "fanout", **jobs))
 
 
 def cogroup(**maps: Map) -> Job[str, Any, Any, dict[str, list[Any]]]:
@@ -147,8 +136,8 @@ def cogroup(**maps: Map) -> Job[str, Any, Any, dict[str, list[Any]]]:
         check_function(map, "mapper", "key", "value")
     text = f"cogroup({', '.join(f'{side}={name_of(map)}' for side, map in maps.items())})"
     gather = Bound(_by_side, tuple(maps))
-    sides = ((side, Stage(text, Bound(_tagged, side, map), gather)) for side, map in maps.items())
-    return Cogroup(tuple(sides), text)
+    sides = ((side, Stage(text, Bound(with_side, side, map), gather)) for side, map in maps.items())
+    return Job((Cogroup(tuple(sides)),), text)
 
 
 def iterate(
@@ -162,28 +151,18 @@ def iterate(
     >>> iterate(halve, 2)({"a": 20}), iterate(halve, 99, until=dict.__eq__)({"a": 20})
     ({'a': 5}, {'a': 0})
     """
-    check_step(step)
+    plan = plan_of(step)
     if not hasattr(times, "__index__") or times < 0:
         raise UsageError(f"iterate(step, times) takes a count of 0 or more, not {show(times)}.")
     if until is not None:
         check_function(until, "until test", "before", "after")
-    return Iterate(step, int(times), until)
+    named = {} if until is None else {"until": until}
+    text = partial(describe_call, "iterate", step, int(times), **named)
+    return Job((Loop(int(times), until, parts=(("", plan),)),), text)
 
 
 def _map_only(text: str, map: Map) -> AnyJob:
-    return StageJob(Stage(text, map), text)
-
-
-def _with_value(f: Callable[[Any], Any], key: Any, value: Any) -> list[Pair]:
-    return [(key, f(value))]
-
-
-def _if_kept(keep: Callable[[Any, Any], object], key: Any, value: Any) -> list[Pair]:
-    return [(key, value)] if keep(key, value) else []
-
-
-def _tagged(side: str, map: Map, key: Any, value: Any) -> Iterator[Pair]:
-    return ((k, (side, v)) for k, v in pairs_of(map(key, value)))
+    return Job((Stage(text, map),), text)
 
 
 def _by_side(sides: tuple[str, ...], key: Any, tagged: list[Pair]) -> dict[str, list[Any]]:

@@ -1,14 +1,16 @@
-"""A job's plan as text: its stages, what each does, and where it runs."""
+"""A plan as text: its steps, what each does, where it runs, and which steps share a pass."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import count
 from typing import NamedTuple
 
+from toolz import groupby
+
 from mrpipe.engine.executor import Executor
-from mrpipe.jobs.job import AnyJob, Cogroup, Fanout, Iterate, Job, Pipeline, StageJob, Step
-from mrpipe.plan.stages import Stage
-from mrpipe.text import counted, name_of, printable
+from mrpipe.plan.nodes import Fanout, Loop, Node, On, Plan, Runs, body
+from mrpipe.text import name_of, printable
 
 _CALLER = "the caller"
 
@@ -17,59 +19,85 @@ class _Line(NamedTuple):
     step: str
     does: str
     where: str = ""
+    number: str = ""
+    pass_: int | None = None
 
 
-def explain(job: AnyJob, default_executor: Executor) -> str:
+def explain(plan: Plan, executor: Executor) -> str:
     """A table of the steps in the order they run. Nothing is run.
 
     >>> from mrpipe import folds, map_values, mapreducer
     >>> count = mapreducer(lambda _, word: [(word, 1)], folds.sum, name="count")
-    >>> print((count | map_values(str) | dict).explain())
-    step                does                           runs on
-    1. count            map, combine, shuffle, reduce  Sequential()
-    2. map_values(str)  map                            Sequential()
-    3. dict             takes a whole dict             the caller
+    >>> print((map_values(str.lower) | count | dict).explain())
+    step                  does                           runs on
+    1. map_values(lower)  map                            Sequential()
+    2. count              map, combine, shuffle, reduce  Sequential()
+    3. dict               takes a whole dict             the caller
+    Steps 1 and 2 run as one pass.
     """
-    lines = list(_numbered(job, default_executor, "", ""))
+    lines = list(_Explainer(executor).lines(plan, None, "", ""))
     if not lines:
         return "No steps: the input is copied to a dict."
-    cells = [_Line(*map(printable, line)) for line in (_Line("step", "does", "runs on"), *lines)]
+    cells = [tuple(map(printable, line[:3])) for line in (_Line("step", "does", "runs on"), *lines)]
     first, second, _ = (max(map(len, column)) for column in zip(*cells))
-    return "\n".join(f"{a:{first}}  {b:{second}}  {c}".rstrip() for a, b, c in cells)
+    table = [f"{a:{first}}  {b:{second}}  {c}".rstrip() for a, b, c in cells]
+    return "\n".join([*table, *_shared_passes(lines)])
 
 
-def _numbered(step: Step, executor: Executor, indent: str, prefix: str) -> Iterator[_Line]:
-    for number, part in enumerate(step.steps if isinstance(step, Pipeline) else [step], 1):
-        yield from _lines(part, executor, indent, f"{prefix}{number}.")
+def _shared_passes(lines: list[_Line]) -> Iterator[str]:
+    for pass_, steps in groupby(lambda line: line.pass_, lines).items():
+        *others, last = (printable(line.number.rstrip(".")) for line in steps)
+        if pass_ is not None and others:
+            yield f"Steps {', '.join(others)} and {last} run as one pass."
 
 
-def _lines(step: Step, executor: Executor, indent: str, number: str) -> Iterator[_Line]:
-    head, inside = f"{indent}{number} ", indent + "  "
-    if not isinstance(step, Job):
-        yield _Line(head + name_of(step), "takes a whole dict", _CALLER)
-        return
-    executor = step.executor or executor
-    match step:
-        case StageJob(stage=stage):
-            yield _Line(head + stage.name, _phases(stage), repr(executor))
-        case Cogroup(sides=sides, text=text):
-            does = f"map {counted(len(sides), 'input')}, shuffle, group"
-            yield _Line(head + text, does, repr(executor))
-        case Fanout(branches=branches):
-            yield _Line(head + "fanout", f"gathers {counted(len(branches), 'result')}", _CALLER)
-            for name, branch in branches:
-                yield from _numbered(branch, executor, inside, f"{number}{name}.")
-        case Iterate(step=body, times=times, until=until):
-            rounds = ("" if until is None else "at most ") + counted(times, "round")
-            yield _Line(head + "iterate", rounds)
-            yield from _numbered(body, executor, inside, number)
-            if until is not None:
-                yield _Line(f"{inside}until {name_of(until)}", "compares two whole dicts", _CALLER)
-        case _:
-            yield _Line(head + repr(step), "runs stages of its own", repr(executor))
+class _Explainer:
+    def __init__(self, executor: Executor) -> None:
+        self._executor, self._passes = executor, count()
+        #: The pass that the next step can join, and the executor that it is tied to.
+        self._open: tuple[int, Executor | None] | None = None
+
+    def lines(self, plan: Plan, tie: Executor | None, indent: str, prefix: str) -> Iterator[_Line]:
+        for position, (node, own_tie) in enumerate(_untied(plan, tie), 1):
+            number, (name, does, runs) = f"{prefix}{position}.", node.outline()
+            step = f"{indent}{number} {name}"
+            if runs is Runs.IN_ITS_PARTS:
+                yield _Line(step, does)
+            elif runs is Runs.IN_THE_CALLER:
+                yield _Line(step, does, _CALLER)
+            else:
+                where = repr(own_tie or self._executor)
+                yield _Line(step, does, where, number, self._pass(own_tie))
+            if runs in (Runs.IN_THE_CALLER, Runs.TO_END_A_PASS):
+                self._open = None
+            yield from self._parts(node, own_tie, indent + "  ", number)
+
+    def _parts(self, node: Node, tie: Executor | None, indent: str, prefix: str) -> Iterator[_Line]:
+        if isinstance(node, Loop):
+            self._open = self._open if node.until is None else None
+            yield from self.lines(body(node), tie, indent, prefix)
+            if node.until is not None:
+                self._open = None
+                yield _Line(
+                    f"{indent}until {name_of(node.until)}", "compares two whole dicts", _CALLER
+                )
+        elif node.parts:
+            shared = (self._pass(tie), tie) if isinstance(node, Fanout) else None
+            for label, part in node.parts:
+                self._open = shared
+                yield from self.lines(part, tie, indent, f"{prefix}{label}." if label else prefix)
+            self._open = None
+
+    def _pass(self, tie: Executor | None) -> int:
+        if self._open is None or self._open[1] is not tie:
+            self._open = next(self._passes), tie
+        return self._open[0]
 
 
-def _phases(stage: Stage) -> str:
-    if stage.reduce is None:
-        return "map"
-    return "map, combine, shuffle, reduce" if stage.combines else "map, shuffle, reduce"
+def _untied(plan: Plan, tie: Executor | None) -> Iterator[tuple[Node, Executor | None]]:
+    """The plan's nodes, each with the executor that it is tied to."""
+    for node in plan:
+        if isinstance(node, On):
+            yield from _untied(body(node), node.executor or tie)
+        else:
+            yield node, tie

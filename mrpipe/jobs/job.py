@@ -1,26 +1,27 @@
-"""`Job`, and the kinds of job. Each kind says which stages to run, and the session runs them."""
+"""`Job`: a plan, as a callable that composes."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Generic, Protocol, Self, TypeVar, overload
 
 from mrpipe.code.pickling import dumps, loads
-from mrpipe.engine import session as engine
 from mrpipe.engine.executor import Executor, check_executor_type, entered
 from mrpipe.engine.failures import without_engine
-from mrpipe.engine.inputs import Data, Stream, for_step, to_dict
-from mrpipe.engine.session import Session
+from mrpipe.engine.interpreter import RunOptions
+from mrpipe.engine.run import run
 from mrpipe.engine.stats import Run
-from mrpipe.errors import NotConvergedError, UsageError
+from mrpipe.errors import UsageError
 from mrpipe.executors.sequential import Sequential
 from mrpipe.io.sink import Sink
 from mrpipe.io.source import Source
-from mrpipe.plan.stages import Stage
-from mrpipe.text import counted, name_of, show
+from mrpipe.jobs.explain import explain
+from mrpipe.plan.nodes import Call, On, Plan, Write
+from mrpipe.plan.stages import Stage, stages_of
+from mrpipe.text import name_of, show
 
 K = TypeVar("K", contravariant=True)
 V = TypeVar("V", contravariant=True)
@@ -46,14 +47,19 @@ _pickling: ContextVar[bool] = ContextVar("mrpipe.pickling", default=False)
 
 
 @dataclass(frozen=True, repr=False)
-class Job(ABC, Generic[K, V, K2, V2]):
+class Job(Generic[K, V, K2, V2]):
     """An immutable callable from records of `K` and `V` to a `dict[K2, V2]`."""
 
-    executor: Executor | None = field(default=None, kw_only=True, compare=False)
+    nodes: Plan
+    #: The call that made it, or a function that gives that text.
+    text: str | Callable[[], str] = field(default="a job", compare=False)
+    #: The steps, if it is a pipeline. None of them is a pipeline.
+    parts: tuple[Step, ...] | None = field(default=None, compare=False)
+    executor: Executor | None = field(default=None, compare=False)
 
     def __call__(self, data: Records[K, V], *, executor: Executor | None = None) -> dict[K2, V2]:
         try:
-            return engine.run(self.apply, data, _chosen(executor), 0, None, False).result  # type: ignore[no-any-return]
+            return run(self.plan, data, RunOptions(chosen(executor))).result  # type: ignore[no-any-return]
         except BaseException as error:
             without_engine(error)
             raise
@@ -97,8 +103,9 @@ class Job(ABC, Generic[K, V, K2, V2]):
             raise UsageError(f"skip= takes the most records to leave out, not {show(skip)}.")
         if into is not None and not isinstance(into, Sink):
             raise UsageError(f"into= takes a writer such as to_pickle(folder), not {show(into)}.")
+        plan = self.plan if into is None else replace(self, nodes=(*self.nodes, Write(into))).plan
         try:
-            return engine.run(self.apply, data, _chosen(executor), skip, into, True)
+            return run(plan, data, RunOptions(chosen(executor), skip, measures=True))
         except BaseException as error:
             without_engine(error)
             raise
@@ -109,25 +116,34 @@ class Job(ABC, Generic[K, V, K2, V2]):
         return replace(self, executor=executor)
 
     @property
+    def plan(self) -> Plan:
+        """What the interpreter runs: a tuple of plain immutable nodes."""
+        if self.executor is None:
+            return self.nodes
+        return (On(self.executor, parts=(("", self.nodes),)),)
+
+    @property
     def steps(self) -> tuple[Step, ...]:
         """The steps of a pipeline, in order. Any other job is its own one step."""
-        return (self,)
+        if self.parts is None:
+            return (self,)
+        if (tie := self.executor) is None:
+            return self.parts
+        return tuple(s.on(s.executor or tie) if isinstance(s, Job) else s for s in self.parts)
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """Its stages in order, each with `.name`, `.shuffles` and `.combines`.
+
+        >>> from mrpipe import folds, map_values, mapreducer
+        >>> (map_values(abs) | mapreducer(max, folds.sum, name="add")).stages[1]
+        Stage('add', shuffles=True, combines=True)
+        """
+        return stages_of(self.nodes)
 
     def explain(self) -> str:
-        """The plan as text: the stages, what each does and where it runs. Nothing is run."""
-        from mrpipe.jobs.explain import explain
-
-        return explain(self, _chosen(None))
-
-    def apply(self, session: Session, data: Data, executor: Executor) -> Data:
-        """Run as a part of `session`. The input is not released: it belongs to whoever gave it."""
-        return self._apply(session, data, self.executor or executor)
-
-    @abstractmethod
-    def _apply(self, session: Session, data: Data, executor: Executor) -> Data: ...
-
-    @abstractmethod
-    def _describe(self) -> str: ...
+        """The plan as text: its steps, where each runs, and which share a pass. Nothing is run."""
+        return explain(self.plan, chosen(None))
 
     @overload
     def __or__(self, other: KeepsKeys[V2, V3]) -> Job[K, V, K2, V3]: ...
@@ -141,15 +157,16 @@ class Job(ABC, Generic[K, V, K2, V2]):
     ) -> Job[K, V, K3, V3]: ...
 
     def __or__(self, other: Any) -> Job[K, V, Any, Any]:
-        return Pipeline.of(self, other)
+        return chained(self, other)
 
     def __ror__(
         self, other: Callable[[dict[K3, V3]], Mapping[K, V] | Source[K, V]]
     ) -> Job[K3, V3, K2, V2]:
-        return Pipeline.of(other, self)
+        return chained(other, self)
 
     def __repr__(self) -> str:
-        return self._describe() + (f".on({self.executor})" if self.executor else "")
+        text = self.text if isinstance(self.text, str) else self.text()
+        return text + (f".on({self.executor})" if self.executor else "")
 
     def __copy__(self) -> Self:
         return self
@@ -158,10 +175,9 @@ class Job(ABC, Generic[K, V, K2, V2]):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Without the tie, and through cloudpickle, so that any pickler can take its lambdas."""
+        """A pickled job forgets its executor. Cloudpickle does the work, to take its lambdas."""
         if _pickling.get():
-            state = {each.name: getattr(self, each.name) for each in fields(self)}
-            return object.__new__, (type(self),), {**state, "executor": None}
+            return object.__new__, (type(self),), {**vars(self), "executor": None}
         inside = _pickling.set(True)
         try:
             return loads, (dumps(self),)
@@ -176,128 +192,20 @@ class KeepsKeys(Job[Any, V, Any, V2]):
     """Tells a type checker that `map_values` passes on whatever type of key it is given."""
 
 
-@dataclass(frozen=True, repr=False)
-class StageJob(AnyJob):
-    """One stage. `text` is the call that made it."""
-
-    stage: Stage
-    text: str = field(compare=False)
-
-    def _apply(self, session: Session, data: Data, executor: Executor) -> Data:
-        return session.stage([(self.stage, data)], executor)
-
-    def _describe(self) -> str:
-        return self.text
+def chained(*steps: Any) -> AnyJob:
+    """The job that runs these steps from left to right."""
+    parts: list[Step] = []
+    for step in steps:
+        check_step(step)
+        parts += step.steps if isinstance(step, Job) else [step]
+    nodes = tuple(node for part in parts for node in plan_of(part))
+    return Job(nodes, partial(describe_call, "pipeline", *parts), tuple(parts))
 
 
-@dataclass(frozen=True, repr=False)
-class Pipeline(AnyJob):
-    """Steps from left to right. None of them is a pipeline."""
-
-    parts: tuple[Step, ...]
-
-    @classmethod
-    def of(cls, *steps: Any) -> Pipeline:
-        parts: list[Step] = []
-        for step in steps:
-            check_step(step)
-            parts += step.steps if isinstance(step, Job) else [step]
-        return cls(tuple(parts))
-
-    @property
-    def steps(self) -> tuple[Step, ...]:
-        if (tie := self.executor) is None:
-            return self.parts
-        return tuple(s.on(s.executor or tie) if isinstance(s, Job) else s for s in self.parts)
-
-    def _apply(self, session: Session, data: Data, executor: Executor) -> Data:
-        return _in_turn(self.parts, session, data, executor)
-
-    def _describe(self) -> str:
-        return f"pipeline({', '.join(map(describe, self.parts))})"
-
-
-@dataclass(frozen=True, repr=False)
-class Fanout(AnyJob):
-    """Named steps over one input."""
-
-    branches: tuple[tuple[str, Step], ...]
-
-    def _apply(self, session: Session, data: Data, executor: Executor) -> Data:
-        shared, results = session.repeatable(data, executor), {}
-        session.fanouts += 1
-        for name, step in self.branches:
-            output = apply_step(step, session, shared, executor)
-            results[name] = to_dict(output)
-            session.release(output, shared)
-        session.fanouts -= 1
-        session.release(shared, data)
-        return results
-
-    def _describe(self) -> str:
-        return f"fanout({', '.join(f'{name}={describe(step)}' for name, step in self.branches)})"
-
-
-@dataclass(frozen=True, repr=False)
-class Cogroup(AnyJob):
-    """One shuffle over named inputs. The sides' stages differ only in their mappers."""
-
-    sides: tuple[tuple[str, Stage], ...]
-    text: str = field(compare=False)
-
-    def _apply(self, session: Session, data: Data, executor: Executor) -> Data:
-        inputs, names = to_dict(data), [name for name, _ in self.sides]
-        if inputs.keys() != set(names):
-            raise UsageError(
-                f"This cogroup takes a dict of the inputs {show(names)}, and was given "
-                f"{show(list(inputs))}. Call it as job({{name: data, ...}}), with {{}} for no data."
-            )
-        shared = len(set(map(id, inputs.values()))) < len(inputs)
-        sides = [
-            (stage, session.side(inputs[name], executor, shared)) for name, stage in self.sides
-        ]
-        return session.stage(sides, executor)
-
-    def _describe(self) -> str:
-        return self.text
-
-
-@dataclass(frozen=True, repr=False)
-class Iterate(AnyJob):
-    """A step, repeated."""
-
-    step: Step
-    times: int
-    until: Callable[[dict[Any, Any], dict[Any, Any]], object] | None = None
-
-    def _apply(self, session: Session, data: Data, executor: Executor) -> Data:
-        if self.until is None:
-            return _in_turn((self.step for _ in range(self.times)), session, data, executor)
-        before = for_step(data)
-        if isinstance(data, Stream):
-            data = before
-        for _ in range(self.times):
-            output = apply_step(self.step, session, data, executor)
-            after = for_step(output)
-            session.release(output, data)
-            if session.in_caller(self.until, before, after):
-                return after
-            data = before = after
-        raise NotConvergedError(
-            f"{name_of(self.until)}(before, after) was still false after "
-            f"{counted(self.times, 'round')}. Allow more, or take the last state from `.result`.",
-            before,
-        )
-
-    def _describe(self) -> str:
-        until = "" if self.until is None else f", until={name_of(self.until)}"
-        return f"iterate({describe(self.step)}, {self.times}{until})"
-
-
-def apply_step(step: Step, session: Session, data: Data, executor: Executor) -> Data:
-    if isinstance(step, Job):
-        return step.apply(session, data, executor)
-    return session.call(step, data)
+def plan_of(step: Step) -> Plan:
+    """The plan of a job, or of a plain function that is used as a step."""
+    check_step(step)
+    return step.plan if isinstance(step, Job) else (Call(step),)
 
 
 def check_step(step: object) -> None:
@@ -312,16 +220,18 @@ def describe(step: Step) -> str:
     return repr(step) if isinstance(step, Job) else name_of(step)
 
 
-def _in_turn(steps: Iterable[Step], session: Session, given: Data, executor: Executor) -> Data:
-    data = given
-    for step in steps:
-        output = apply_step(step, session, data, executor)
-        session.release(data, given, output)
-        data = output
-    return data
+def describe_call(combinator: str, /, *arguments: Any, **named: Any) -> str:
+    """A call of a combinator, as it was written.
+
+    >>> describe_call("iterate", dict, 3, until=max)
+    'iterate(dict, 3, until=max)'
+    """
+    texts = [*map(describe, arguments), *(f"{name}={describe(v)}" for name, v in named.items())]
+    return f"{combinator}({', '.join(texts)})"
 
 
-def _chosen(executor: Executor | None) -> Executor:
+def chosen(executor: Executor | None) -> Executor:
+    """The executor of a call: the one that it names, that of the `with` block, or `Sequential`."""
     if executor is None:
         stack = entered.get()
         return stack[-1] if stack else _DEFAULT

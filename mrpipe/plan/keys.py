@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from datetime import date, timedelta
+from dataclasses import fields
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
+from enum import Enum
+from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from mrpipe.code.pickling import dumps_here, loads
+from mrpipe.code.users_code import has_pickle_hooks
 from mrpipe.errors import InvalidKeyError
 from mrpipe.text import show
 
 ALWAYS_VALID = frozenset({str, int, bytes, bool, type(None), date})
 _VALID_UNLESS_NAN = frozenset({float, complex, Decimal, timedelta})
+_FIXED_ZONES = frozenset({type(None), timezone})
 
 
 def check_key(key: object) -> None:
     """Raise `InvalidKeyError` unless `key` can be a key on every executor."""
     try:
-        if _is_valid(key):
+        if _TESTS[type(key)](key):
             return
         problem = (
             "is not equal to its pickled copy, so workers could not group it. Replace NaN with "
@@ -33,14 +41,70 @@ def check_key(key: object) -> None:
     raise InvalidKeyError(f"The key {show(key)} {problem}.")
 
 
-def _is_valid(key: Any) -> bool:
-    kind = type(key)
-    if kind in ALWAYS_VALID:
-        return True
+def are_plain(keys: Collection[Any]) -> bool:
+    """Whether their types alone show that all these keys are valid. It runs at C speed.
+
+    >>> are_plain(["a", 1]), are_plain([("a", 1)]), are_plain([("a", 0.5)])
+    (True, True, False)
+    """
+    kinds = set(map(type, keys))
+    if kinds == {tuple}:
+        kinds = set(map(type, chain.from_iterable(keys)))
+    return kinds <= ALWAYS_VALID
+
+
+def compared_fields(kind: type) -> tuple[str, ...] | None:
+    """The fields by which a dataclass is hashed and compared, if it leaves that to `@dataclass`."""
+    if "__dataclass_fields__" not in vars(kind):
+        return None
+    methods = vars(kind).get("__eq__"), vars(kind).get("__hash__")
+    files = {getattr(getattr(method, "__code__", None), "co_filename", "") for method in methods}
+    if files != {"<string>"} or any(each.hash is not None for each in fields(kind)):
+        return None
+    return tuple(each.name for each in fields(kind) if each.compare)
+
+
+class _Tests(dict[type, Callable[[Any], bool]]):
+    """For each type of key, the quickest test of whether a key of that type is valid."""
+
+    def __missing__(self, kind: type) -> Callable[[Any], bool]:
+        if len(self) > 1000:  # Do not keep the classes of many earlier runs alive.
+            self.clear()
+        test = self[kind] = _test_for(kind)
+        return test
+
+
+_TESTS = _Tests()
+
+
+def _test_for(kind: type) -> Callable[[Any], bool]:
+    pickles_plainly = not has_pickle_hooks(kind)
+    if kind in ALWAYS_VALID or (kind.__module__, kind.__name__) == ("uuid", "UUID"):
+        return lambda key: True
+    if kind is object:  # A bare marker survives pickling, but it has no value to group by.
+        return lambda key: False
+    if issubclass(kind, Enum) and pickles_plainly and kind.__hash__ is Enum.__hash__:
+        return lru_cache(1024)(_survives_pickling)
     if kind is tuple or kind is frozenset or _is_namedtuple(kind):
-        return ALWAYS_VALID.issuperset(map(type, key)) or all(map(_is_valid, key))
+        return _parts_are_valid
     if kind in _VALID_UNLESS_NAN or kind.__module__ == "numpy":
-        return key in {key} and bool(key == key)
+        return lambda key: key in {key} and bool(key == key)
+    if kind is datetime:
+        return lambda key: type(key.tzinfo) in _FIXED_ZONES or _survives_pickling(key)
+    if pickles_plainly and (names := compared_fields(kind)) and len(names) == len(fields(kind)):
+        get = attrgetter(*names, names[0])  # With two names or more, it gives a tuple.
+        return lambda key: _parts_are_valid(get(key))
+    return _survives_pickling
+
+
+def _parts_are_valid(parts: Iterable[Any]) -> bool:
+    for part in parts:
+        if type(part) not in ALWAYS_VALID and not _TESTS[type(part)](part):
+            return False
+    return True
+
+
+def _survives_pickling(key: Any) -> bool:
     copy = loads(dumps_here(key))
     return not _carries_hash_of_text(copy, hash(key)) and copy in {key}
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from mrpipe.code.pickling import loads
-from mrpipe.jobs.job import Fanout, Iterate, Pipeline
+from mrpipe.plan.nodes import Fanout, Plan
+from mrpipe.plan.passes import last_node
 from mrpipe.testing.closeness import OUT_OF_RANGE, Gaps, Path, gaps
 from mrpipe.testing.jitter import floats_in
 from mrpipe.testing.trials import Outcome, Output, Trial
@@ -86,7 +87,7 @@ class Comparer:
         """Paths begin with the key. The empty path stands for the keys as a whole."""
         if not (isinstance(a, dict) and isinstance(b, dict)):
             return {} if type(a) is type(b) else {(): math.inf}
-        if a.keys() != b.keys() or (ordered and not _in_order(a, b, self.job)):
+        if a.keys() != b.keys() or (ordered and not _in_order(a, b, getattr(self.job, "plan", ()))):
             return {(): math.inf}
         if self.equal is None:
             return gaps(a, b, tolerance)
@@ -172,20 +173,17 @@ def _holds(verdict: Any) -> bool:
     return bool(verdict.all() if hasattr(verdict, "all") else verdict)
 
 
-def _in_order(a: Any, b: Any, step: object) -> bool:
+def _in_order(a: Any, b: Any, plan: Plan) -> bool:
     """The results of a fanout's branches have an order too. Other dicts are only values."""
     if not (isinstance(a, dict) and isinstance(b, dict)):
         return True
     places = {key: place for place, key in enumerate(b)}
     if any(places.get(key, place) != place for place, key in enumerate(a)):
         return False
-    return all(_in_order(a.get(name), b.get(name), branch) for name, branch in _branches(step))
+    return all(_in_order(a.get(name), b.get(name), branch) for name, branch in _branches(plan))
 
 
-def _branches(step: object) -> Iterator[tuple[str, object]]:
-    if isinstance(step, Fanout):
-        yield from step.branches
-    elif isinstance(step, Iterate):
-        yield from _branches(step.step)
-    elif isinstance(step, Pipeline) and step.parts:
-        yield from _branches(step.parts[-1])
+def _branches(plan: Plan) -> Iterable[tuple[str, Plan]]:
+    """Those of the fanout that gives the plan's result, if one does."""
+    last = last_node(plan)
+    return last.parts if isinstance(last, Fanout) else ()

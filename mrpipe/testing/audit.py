@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import io
-from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from types import GeneratorType
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from mrpipe.code.introspection import is_frozen, lazy_within
 from mrpipe.code.pickled import PER_WORKER
 from mrpipe.code.snapshots import Snapshot
 from mrpipe.errors import RuleError
-from mrpipe.folds.fold import Fold
+from mrpipe.folds.fold import Fold, Shortcut
 from mrpipe.plan.keys import check_key
 from mrpipe.plan.stages import Map, Pair, Stage, pairs_of
 from mrpipe.text import printable, show, users_function, where_is
@@ -58,13 +59,14 @@ class Audit:
                 partial(self._fold, UserFunction("fold's summarize", reduce.summarize), False),
                 partial(self._fold, UserFunction("fold's merge", reduce.merge), True),
                 partial(self._finish, UserFunction("fold's finish", reduce.finish)),
+                shortcut=reduce.shortcut and self._audited_shortcut(reduce, reduce.shortcut),
             )
         elif reduce is not None:
             reduce = partial(self._reduce, UserFunction("reducer", reduce))
         if combine is not None:
             combine = partial(self._reduce, UserFunction("combiner", combine))
-        map = partial(self._map, UserFunction("mapper", stage.map), _losing_nothing(stage.map))
-        self.stage = Stage(stage.name, map, reduce, combine)
+        map = partial(self._map, UserFunction("mapper", stage.map), stage.map)
+        self.stage = replace(stage, map=map, reduce=reduce, combine=combine)
         self._recent: list[_Emitted] = []
         self._older: list[_Emitted] = []
         self._states: dict[int, _Emitted] = {}  # Watched only until the fold takes them back.
@@ -77,6 +79,29 @@ class Audit:
             due, self._older, self._states = [*self._older, *self._states.values()], [], {}
         for emitted in due:
             emitted.verify()
+
+    def _audited_shortcut(self, fold: Fold[Any, Any], shortcut: Shortcut) -> Shortcut:
+        """The engine runs a stock fold by its shortcut, which may call the user's functions."""
+        select_by = UserFunction("fold's summarize", fold.summarize)
+        finish_by = UserFunction("fold's finish", fold.finish)
+
+        def select(values: list[Any]) -> list[Any]:
+            selected = _call_audited(select_by._replace(function=shortcut.select), values, values)
+            for value in selected:
+                self._hand_on(value, select_by)
+            return selected  # type: ignore[no-any-return]
+
+        def results(groups: list[list[Any]]) -> list[Any]:
+            return [shortcut_fold(None, list(group)) for group in groups]
+
+        shortcut_fold = Fold(
+            partial(self._fold, select_by._replace(function=shortcut.fold.summarize), False),
+            partial(self._fold, UserFunction("fold's merge", shortcut.fold.merge), True),
+            partial(self._finish, finish_by._replace(function=shortcut.fold.finish)),
+        )
+        return replace(
+            shortcut, select=shortcut.select and select, fold=shortcut_fold, results=results
+        )
 
     def _map(self, by: UserFunction, map: Map, key: Any, value: Any) -> Iterator[Pair]:
         given = _snapshot((key, value), by, "was given")
@@ -175,27 +200,3 @@ def _snapshot(value: object, by: UserFunction, verb: str) -> Snapshot | None:
             rule="unpicklable",
         ) from None
     return snapshot
-
-
-def _losing_nothing(map: Map) -> Map:
-    """The mapper, but failing if it both yields and returns pairs, also inside a cogroup's."""
-    if isinstance(map, partial) and str(getattr(map.func, "__module__", "")).startswith("mrpipe."):
-        inner = [_losing_nothing(each) if callable(each) else each for each in map.args]
-        return partial(map.func, *inner, **map.keywords)
-    return partial(_watching_return, map)
-
-
-def _watching_return(map: Callable[..., Any], *arguments: Any) -> Any:
-    output = map(*arguments)
-    return _to_the_end(output, map) if type(output) is GeneratorType else output
-
-
-def _to_the_end(pairs: Generator[Any, None, Any], map: Callable[..., Any]) -> Iterator[Any]:
-    lost = yield from pairs
-    if isinstance(lost, Iterable) and (not isinstance(lost, Sized) or len(lost)):
-        raise RuleError(
-            f"The {UserFunction('mapper', map)} has a `yield`, and also returns {show(lost)}. "
-            "Python drops what a generator returns. Write `yield from pairs`, then a bare "
-            "`return`.",
-            rule="shape",
-        )

@@ -13,8 +13,9 @@ from typing import Any
 from mrpipe.engine.inputs import as_data, records_of
 from mrpipe.errors import UsageError
 from mrpipe.io.source import Source
-from mrpipe.jobs.job import Cogroup, Fanout, Iterate, Pipeline
-from mrpipe.plan.stages import Pair
+from mrpipe.plan.nodes import Fanout, Plan
+from mrpipe.plan.passes import first_node
+from mrpipe.plan.stages import Cogroup, Pair
 
 MOST_RECORDS = 100_000
 
@@ -31,7 +32,7 @@ class Example:
 
     @classmethod
     def of(cls, data: Any, job: object) -> Example:
-        joined = _joins(job) and isinstance(data, Mapping)
+        joined = _joins(getattr(job, "plan", ())) and isinstance(data, Mapping)
         rows = []
         holders = {}
         for name, side in data.items() if joined else [(None, data)]:
@@ -108,10 +109,9 @@ def _fewer(rows: list[Any]) -> Iterator[list[Any]]:
             yield from map(list, combinations(rows, size))
 
 
-def _joins(step: object) -> bool:
-    """Whether this step takes `{name: data}`."""
-    if isinstance(step, Pipeline):
-        return any(map(_joins, step.parts[:1]))
-    if isinstance(step, Fanout):
-        return bool(step.branches) and all(_joins(branch) for _, branch in step.branches)
-    return _joins(step.step) if isinstance(step, Iterate) else isinstance(step, Cogroup)
+def _joins(plan: Plan) -> bool:
+    """Whether this plan takes `{name: data}`."""
+    first = first_node(plan)
+    if isinstance(first, Fanout):
+        return bool(first.parts) and all(_joins(branch) for _, branch in first.parts)
+    return isinstance(first, Cogroup)

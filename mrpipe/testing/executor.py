@@ -18,6 +18,7 @@ from mrpipe.engine.failures import caught
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import RuleError, SerializationError
+from mrpipe.plan.passes import Pass
 from mrpipe.plan.stages import Stage
 from mrpipe.testing.audit import Audit
 from mrpipe.text import printable, show
@@ -39,15 +40,23 @@ class Testing(Executor):
     def __init__(self, **options: Unpack[Options]) -> None:
         super().__init__(**options)
         self._tasks: WeakKeyDictionary[Future[Report], Task] = WeakKeyDictionary()
-        self._audits: WeakKeyDictionary[Pickled, Audit] = WeakKeyDictionary()
+        self._audits: WeakKeyDictionary[Pickled, tuple[Pass, list[Audit]]] = WeakKeyDictionary()
 
     def prepare(self) -> Resources:
         return Resources(self.memory, self.store, task_seconds=None)
 
     def pack(self, functions: object) -> Pickled:
-        pickled = sendable(functions)
-        if isinstance(copy := pickled.open(), Stage):
-            self._audits[pickled] = Audit(copy)
+        if not isinstance(functions, Pass):
+            return Pickled.packed(functions)
+        for stage in functions.stages:
+            sendable(stage)
+        pickled, audits = Pickled.packed(functions), []
+
+        def audited(stage: Stage) -> Stage:
+            audits.append(Audit(stage))
+            return audits[-1].stage
+
+        self._audits[pickled] = pickled.open().with_stages(audited), audits
         return pickled
 
     def submit(self, task: Task) -> Future[Report]:
@@ -63,15 +72,16 @@ class Testing(Executor):
         return [future]
 
     def _run(self, task: Task, last: bool) -> Report:
-        audit = self._audits.get(task.shared)
-        report = task() if audit is None else replace(task, shared=Pickled(audit.stage))()
+        audited, audits = self._audits.get(task.shared, (None, []))
+        report = task() if audited is None else replace(task, shared=Pickled(audited))()
         if (failure := report.failure) is not None:
             if isinstance(failure.error, SerializationError):
                 broken = RuleError(str(failure.error), rule="unpicklable")
                 report.failure = replace(failure, error=broken)
-        elif audit is not None:
+        else:
             try:
-                audit.verify(at_end=last)
+                for audit in audits:
+                    audit.verify(at_end=last)
             except RuleError as error:
                 report.failure = caught(error, task.phase, order=task.earliest_rank[1])
         return report

@@ -23,11 +23,11 @@ from mrpipe.code.users_code import is_users
 from mrpipe.engine.context import PerWorker
 from mrpipe.folds.fold import Fold
 from mrpipe.jobs.job import Job
-from mrpipe.plan.stages import Stage
+from mrpipe.plan.nodes import Node
 
 _LARGEST = 5000  # A container with more items is a table to read, and too slow to put back.
 _MOST_OBJECTS = 20_000
-_HOLDERS = (Job, Stage, Fold, SimpleNamespace, UserDict, UserList, ChainMap)
+_HOLDERS = (Job, Node, Fold, SimpleNamespace, UserDict, UserList, ChainMap)
 _ABSENT: Any = object()
 
 

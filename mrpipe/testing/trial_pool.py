@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import product
@@ -13,8 +13,9 @@ from toolz import partition_all
 from mrpipe.code.pickled import pickles
 from mrpipe.errors import RuleError
 from mrpipe.executors.environment import Observer
-from mrpipe.folds.fold import identity
-from mrpipe.jobs.job import AnyJob, Cogroup, Fanout, Iterate, Job, Pipeline, StageJob
+from mrpipe.jobs.job import AnyJob, Job
+from mrpipe.plan.nodes import Call, Loop, Node, rewritten
+from mrpipe.plan.stages import stages_of
 from mrpipe.testing.executor import sendable
 from mrpipe.testing.transport import dumps_whole
 from mrpipe.testing.trial_process import CallerStep, PackedJob, TrialProcess
@@ -33,7 +34,8 @@ class TrialPool(ExitStack):
 
     def start(self) -> None:
         """Start two processes, and send the job in the most faithful way that they can load."""
-        _rebuilt(self.job, identity, visit=sendable)
+        for stage in stages_of(self.job.plan, every_side=True):
+            sendable(stage)
         self.first = self.enter_context(self._process(1))
         second = self.enter_context(self._process(2, later=True))
         self.others = [second]
@@ -99,26 +101,11 @@ def _without_caller_steps(job: AnyJob, keep_all: bool) -> tuple[AnyJob, list[Any
         kept.append(step)
         return CallerStep(len(kept) - 1, name_of(step))
 
-    return _rebuilt(job, stand_in, visit=identity), kept
+    def changed(node: Node) -> Node:
+        if isinstance(node, Call):
+            return Call(stand_in(node.function))
+        if isinstance(node, Loop) and node.until is not None:
+            return replace(node, until=stand_in(node.until))
+        return node
 
-
-def _rebuilt(step: Any, plain: Callable[[Any], Any], visit: Callable[[Any], object]) -> Any:
-    """`step`, with each function that runs in the caller replaced, and each stage visited."""
-
-    def again(inner: Any) -> Any:
-        return _rebuilt(inner, plain, visit)
-
-    match step:
-        case Pipeline():
-            return replace(step, parts=tuple(map(again, step.parts)))
-        case Fanout():
-            return replace(step, branches=tuple((name, again(b)) for name, b in step.branches))
-        case Iterate():
-            until = None if step.until is None else plain(step.until)
-            return replace(step, step=again(step.step), until=until)
-        case StageJob():
-            visit(step.stage)
-        case Cogroup():
-            for _, stage in step.sides:
-                visit(stage)
-    return step if isinstance(step, Job) else plain(step)
+    return Job(rewritten(job.nodes, changed)), kept

@@ -6,7 +6,7 @@ import math
 import random
 import sys
 from collections.abc import Callable, Sequence
-from copy import copy
+from functools import partial
 from time import perf_counter
 from types import GeneratorType
 from typing import Any
@@ -15,16 +15,18 @@ from mrpipe.code.introspection import is_frozen, lazy_within
 from mrpipe.code.pickled import pickles
 from mrpipe.code.pickling import dumps, dumps_here, loads
 from mrpipe.code.snapshots import Snapshot
-from mrpipe.engine.executor import Executor, Inline
 from mrpipe.engine.failures import caught
-from mrpipe.engine.inputs import Data, Stream, records_of, to_dict
-from mrpipe.engine.scheduling.cuts import Cut
-from mrpipe.engine.session import Session
+from mrpipe.engine.inputs import Data, Stream, records_of
+from mrpipe.engine.interpreter import IN_CALLER, Interpreter, RunOptions, Watcher, run_node
+from mrpipe.engine.nodes import sides_of
+from mrpipe.engine.run import run
+from mrpipe.engine.values import Dataset, Given, Value
 from mrpipe.errors import InvalidKeyError, RuleError, UsageError
 from mrpipe.folds.fold import Fold, identity
 from mrpipe.jobs.job import AnyJob
 from mrpipe.plan.keys import check_key
-from mrpipe.plan.stages import Pair, Stage, pairs_of
+from mrpipe.plan.nodes import Call, Node
+from mrpipe.plan.stages import Cogroup, Pair, Stage, pairs_of
 from mrpipe.plan.validation import yielded
 from mrpipe.testing.audit import Audit, UserFunction, check_unchanged, lazy_result
 from mrpipe.testing.executor import Testing
@@ -41,12 +43,14 @@ _SECONDS_OF_RESETS = 0.5
 def run_trial(trial: Trial, job: AnyJob, data: Any) -> Outcome:
     """Run the job here. It seeds the global generators, so this is not for the caller's process."""
     outcome, seeded = Outcome(), _seed(trial.seed)
-    if trial.engine_split:
-        session = Session(only=_FixedSplits(trial.engine_split))
+    if size := trial.engine_split:
+        cut = partial(_always, size)
+        options = RunOptions(Testing(progress=False), ignores_ties=True, cut=lambda _: cut)
     else:
-        session = _TrialSession(trial, outcome, data)
+        watcher = _TrialWatcher(trial, outcome, data)
+        options = RunOptions(IN_CALLER, ignores_ties=True, watcher=watcher)
     try:
-        result = session.run(job.apply, data, Inline(progress=False)).result
+        result = run(job.plan, data, options).result
         if trial.audited and (lazy := lazy_within(result)) is not None:
             raise lazy_result(lazy, "job")
         outcome.result = _for_caller(result)
@@ -61,21 +65,14 @@ def run_trial(trial: Trial, job: AnyJob, data: Any) -> Outcome:
     return outcome
 
 
-class _FixedSplits(Testing):
-    def __init__(self, size: int) -> None:
-        super().__init__(progress=False)
-        self.size = size
-
-    def cut(self, total: int | None) -> Cut:
-        size = self.size  # A task carries this function, and must not take the executor along.
-        return lambda position: size
+def _always(size: int, position: int) -> int:
+    return size
 
 
-class _TrialSession(Session):
-    """Leaves pipelines, loops and joins to the job, and runs each stage by the trial's rules."""
+class _TrialWatcher(Watcher):
+    """Leaves loops and fanouts to the interpreter, and runs each stage by the trial's rules."""
 
     def __init__(self, trial: Trial, outcome: Outcome, data: Any) -> None:
-        super().__init__()
         self.input = Snapshot(data) if trial.audited else None
         self.trial, self.outcome = trial, outcome
         self.count = 0
@@ -85,7 +82,18 @@ class _TrialSession(Session):
         twins: dict[str, Callable[[Any], Any]] = {"copied": _copied, "shared": _Interner()}
         self.twin = twins.get(trial.objects, identity)  # An equal object, to use in its place.
 
-    def stage(self, sides: Sequence[tuple[Stage, Data]], executor: Executor) -> Any:
+    def node(self, interpreter: Interpreter, node: Node, value: Value) -> Value:
+        match node:
+            case Stage():
+                return self._stage([(node, interpreter.data(value))])
+            case Cogroup():
+                sides = sides_of(node, interpreter, value)
+                return self._stage([(s, interpreter.data(sides[name])) for name, s in node.sides])
+            case Call():
+                return self._call(interpreter, node, value)
+        return run_node(node, interpreter, value)
+
+    def _stage(self, sides: Sequence[tuple[Stage, Data]]) -> Dataset:
         self.count += 1
         own = sides[0][0]
         self.outcome.stage = f"stage {self.count} ({printable(own.name)})"
@@ -108,19 +116,21 @@ class _TrialSession(Session):
         for audit in audits:
             audit.verify(at_end=True)
         self.outcome.where = self.outcome.stage
-        return Stream(pairs, len(pairs))
+        return Dataset.of(Stream(pairs, len(pairs)))
 
-    def call(self, step: Callable[[dict[Any, Any]], Any], data: Data) -> Data:
-        by = UserFunction("step", step)
-        given = copy(data) if isinstance(data, dict) else to_dict(data)  # A Counter stays one.
+    def _call(self, interpreter: Interpreter, node: Call, value: Value) -> Dataset:
+        by, value = UserFunction("step", node.function), interpreter.recognised(value)
+        if not isinstance(value, Given):
+            given = interpreter.for_step(value)
+            # What a stage has made is the step's to change. The job's own input is not.
+            if self.trial.objects == "shared":
+                dict.update(given, {key: _copied(v) for key, v in given.items() if pickles(v)})
+            value = Dataset.of(given)
         self.outcome.stage, self.outcome.where = "", f"the {by}"
-        # What a stage has made is the step's to change. The job's own input is not.
-        if self.trial.objects == "shared":
-            dict.update(given, {key: _copied(v) for key, v in given.items() if pickles(v)})
-        output = super().call(step, given)
+        output = interpreter.data(run_node(node, interpreter, value))
         check_unchanged(self.input, by)
         pairs = self._noted("step", [(key, value) for key, value in records_of(output)])
-        return output if isinstance(output, dict) else Stream(pairs, len(pairs))
+        return Dataset.of(output if isinstance(output, dict) else Stream(pairs, len(pairs)))
 
     def _given(self, value: Any) -> Any:
         if self.trial.objects == "original":

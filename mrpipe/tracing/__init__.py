@@ -15,7 +15,8 @@ from typing import Any
 
 from mrpipe.engine.failures import without_engine
 from mrpipe.errors import UsageError
-from mrpipe.jobs.job import Pipeline, StageJob, Step, check_step, describe
+from mrpipe.jobs.job import Step, chained, describe, plan_of
+from mrpipe.plan.stages import Stage
 from mrpipe.text import counted, show
 from mrpipe.tracing import page, terminal
 from mrpipe.tracing.brief import clipped
@@ -72,18 +73,20 @@ def trace(job: Step, data: Mapping[Any, Any] | Iterable[tuple[Any, Any]], splits
     >>> t.result, t.why("to"), t.why("not")
     ({'to': 2, 'be': 2, 'or': 1, 'not': 1}, [1, 2], [2])
     """
-    check_step(job)
+    plan = plan_of(job)
     if type(splits) is not int or splits < 1:
         raise UsageError(f"splits= takes a count of 1 or more, not {show(splits)}.")
-    recorder = Recorder(splits)
     try:
-        result, outputs = recorder.record(job, data)
+        result, outputs, steps = Recorder(splits).record(plan, data)
     except BaseException as error:
         without_engine(error)
         raise
-    title = clipped(" | ".join(map(_name, Pipeline.of(job).steps)) or "pipeline()", 200)
-    return Trace(title, result, tuple(recorder.steps), dict(zip(result, outputs)))
+    title = clipped(" | ".join(map(_name, chained(job).steps)) or "pipeline()", 200)
+    return Trace(title, result, tuple(steps), dict(zip(result, outputs)))
 
 
 def _name(step: Step) -> str:
-    return step.stage.name if isinstance(step, StageJob) else describe(step)
+    match getattr(step, "nodes", ()):
+        case [Stage(name=name)]:
+            return name
+    return describe(step)

@@ -1,25 +1,22 @@
-"""A session that runs a job as usual, and links each step's records to those of the step before."""
+"""A watcher of a run, which links each step's records to those of the step before."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import count
 from typing import Any
 
-from mrpipe.engine.executor import Executor, Inline
-from mrpipe.engine.inputs import Data, to_dict
-from mrpipe.engine.session import Session
-from mrpipe.engine.shuffle.output import StageOutput
-from mrpipe.jobs.job import AnyJob, Cogroup, Fanout, Iterate, Pipeline, Step, apply_step
-from mrpipe.plan.stages import Stage
+from mrpipe.engine.interpreter import IN_CALLER, Interpreter, RunOptions, Watcher, run_node
+from mrpipe.engine.nodes import sides_of
+from mrpipe.engine.run import run
+from mrpipe.engine.values import Dataset, Given, Results, Value
+from mrpipe.plan.nodes import Call, Fanout, Node, Plan
+from mrpipe.plan.stages import Cogroup, Stage
 from mrpipe.text import counted, name_of
 from mrpipe.tracing.brief import brief
 from mrpipe.tracing.model import Item, Origin, Row, Split, StepTrace
 from mrpipe.tracing.stage_recording import StageRecorder, Upstream
-
-_HERE = Inline(progress=False)
 
 
 @dataclass
@@ -55,109 +52,106 @@ class _Flow:
         return self.nested.setdefault(record.key, _Flow(make=make))
 
 
-@dataclass(frozen=True, repr=False)
-class _Hook(AnyJob):
-    """Stands for a step inside a job, so that the job's own code still decides what runs when."""
-
-    instead: Callable[[Data], Data]
-
-    def _apply(self, session: Session, data: Data, executor: Executor) -> Data:
-        return self.instead(data)
-
-    def _describe(self) -> str:
-        return "a traced step"
-
-
-class Recorder(Session):
-    """Runs everything in the calling thread, whatever a job is tied to."""
+class Recorder(Watcher):
+    """Watches a run in the calling thread, whatever executor the job is tied to."""
 
     def __init__(self, splits: int) -> None:
-        super().__init__(only=_HERE)
-        self.steps: list[StepTrace] = []
+        # A shuffle-free step runs only when a later one needs it, so steps are made at the end.
+        self._steps: list[Callable[[], StepTrace]] = []
         self._splits, self._numbers = splits, count(1)
         self._within: tuple[str, ...] = ()
         self._flow = _Flow(make=lambda position, key, text: Origin(key, text, place=(position,)))
-        self._sides: list[tuple[str, _Flow]] = []
+        # For each fanout that is running: its input, and the items of the branches that have ended.
+        self._fanouts: list[tuple[_Flow, dict[str, list[Item]]]] = []
 
-    def record(self, job: Step, data: Any) -> tuple[dict[Any, Any], list[Item]]:
-        """The job's result, and an item for each of its keys."""
-        result = self.run(self._hooked(job).apply, data, _HERE).result
-        return result, self._flow.read(result)
+    def record(self, plan: Plan, data: Any) -> tuple[dict[Any, Any], list[Item], list[StepTrace]]:
+        """The plan's result, an item for each of its keys, and its steps."""
+        result = run(plan, data, RunOptions(IN_CALLER, ignores_ties=True, watcher=self)).result
+        return result, self._flow.read(result), [make() for make in self._steps]
 
-    def stage(self, sides: Sequence[tuple[Stage, Data]], executor: Executor) -> StageOutput:
-        stage, flows, self._sides = sides[0][0], self._sides or [("split", self._flow)], []
+    def node(self, interpreter: Interpreter, node: Node, value: Value) -> Value:
+        match node:
+            case Stage():
+                return self._stage(interpreter, node, value)
+            case Cogroup():
+                return self._cogroup(interpreter, node, value)
+            case Call():
+                return self._call(interpreter, node, value)
+            case Fanout():
+                return self._fanout(interpreter, node, value)
+        return run_node(node, interpreter, value)
+
+    def part(self, interpreter: Interpreter, label: str, plan: Plan, value: Value) -> Value:
+        around, self._within = self._within, (*self._within, label)
+        kind, _, name = label.partition(" ")
+        if kind == "branch":
+            self._flow = self._fanouts[-1][0]
+        value = interpreter.run_plan(plan, value)
+        if kind == "branch":
+            result = interpreter.to_dict(value)
+            self._fanouts[-1][1][name], value = self._flow.read(result), Dataset.of(result)
+        self._within = around
+        return value
+
+    def _stage(self, interpreter: Interpreter, stage: Stage, value: Value) -> Value:
         recorder = StageRecorder(stage, self._splits)
-        wrapped = [
-            (recorder.wrapped(side, name, flow.at), data)
-            for (side, data), (name, flow) in zip(sides, flows)
-        ]
-        output = super().stage(wrapped, executor)
-        step = StepTrace(
-            "stage",
-            stage.name,
-            self._within,
-            *recorder.finish(output),
-            number=next(self._numbers),
-            shuffles=stage.reduce is not None,
-            combines=stage.combines,
-            otherwise=recorder.otherwise,
-        )
-        self.steps.append(step)
-        self._flow = _Flow(step.outputs)
-        return output
+        value = run_node(recorder.wrapped(stage, "split", self._flow.at), interpreter, value)
+        return self._recorded(interpreter, recorder, value)
 
-    def call(self, step: Callable[[dict[Any, Any]], Any], data: Data) -> Data:
-        given = data if isinstance(data, dict) else to_dict(data)  # A Counter stays one.
+    def _cogroup(self, interpreter: Interpreter, node: Cogroup, value: Value) -> Value:
+        given = interpreter.to_dict(value)
+        sides = Results(sides_of(node, interpreter, Dataset.of(given)))
+        flows = {each.key: self._flow.inside(each) for each in self._flow.read(given)}
+        recorder = StageRecorder(node.sides[0][1], self._splits)
+        wrapped = [(name, recorder.wrapped(s, name, flows[name].at)) for name, s in node.sides]
+        value = run_node(replace(node, sides=tuple(wrapped)), interpreter, sides)
+        return self._recorded(interpreter, recorder, value)
+
+    def _recorded(self, interpreter: Interpreter, recorder: StageRecorder, value: Value) -> Value:
+        stage, within, number = recorder.stage, self._within, next(self._numbers)
+        groups = recorder.reduced(interpreter.to_dict(value)) if stage.shuffles else []
+        self._steps.append(
+            lambda: StepTrace(
+                "stage",
+                stage.name,
+                within,
+                recorder.cut(),
+                groups,
+                number=number,
+                shuffles=stage.shuffles,
+                combines=stage.combines,
+                otherwise=recorder.otherwise,
+            )
+        )
+        self._flow = _Flow([row.made[0] for row in groups] if stage.shuffles else recorder.emitted)
+        return value
+
+    def _call(self, interpreter: Interpreter, node: Call, value: Value) -> Value:
+        value = interpreter.recognised(value)
+        if isinstance(value, Given):  # It holds no records, so the function's output is the input.
+            return run_node(node, interpreter, value)
+        given = interpreter.for_step(value)
         split, whole = _gathered("dict", self._flow.read(given))
         self._flow = _Flow(make=lambda _, key, text: Item(key, text, (whole,)))
-        groups = [Row(whole, self._flow.items)]
-        self.steps.append(StepTrace("call", name_of(step), self._within, [split], groups))
-        return super().call(step, given)
+        self._add("call", name_of(node.function), [split], [Row(whole, self._flow.items)])
+        return run_node(node, interpreter, Dataset.of(given))
 
-    def _hooked(self, step: Step) -> _Hook:
-        return _Hook(partial(self._follow, step))
-
-    def _follow(self, step: Step, data: Data) -> Data:
-        match step:
-            case Pipeline(parts=parts):
-                step = replace(step, parts=tuple(map(self._hooked, parts)))
-            case Iterate(step=body):
-                rounds = count(1)
-                each = _Hook(lambda data: self._part(f"round {next(rounds)}", body, data))
-                step = replace(step, step=each)
-            case Fanout():
-                return self._fanout(step, data)
-            case Cogroup(sides=sides):
-                data = to_dict(data)
-                given = {each.key: self._flow.inside(each) for each in self._flow.read(data)}
-                self._sides = [(name, given[name]) for name, _ in sides if name in given]
-        return apply_step(step, self, data, _HERE)
-
-    def _part(self, name: str, step: Step, data: Data) -> Data:
-        around, self._within = self._within, (*self._within, name)
-        output = self._follow(step, data)
-        self._within = around
-        return output
-
-    def _fanout(self, job: Fanout, data: Data) -> Data:
-        shared, splits, groups, nested = self._flow, [], [], {}
-
-        def branch(name: str, step: Step, data: Data) -> Data:
-            self._flow = shared
-            output = self._part(f"branch {name}", step, data)
-            result = to_dict(output)
-            self.release(output, data)
-            split, whole = _gathered(name, self._flow.read(result))
+    def _fanout(self, interpreter: Interpreter, node: Fanout, value: Value) -> Value:
+        self._fanouts.append((self._flow, {}))
+        results = interpreter.to_dict(run_node(node, interpreter, value))
+        splits, groups, nested = [], [], {}
+        for name, records in self._fanouts.pop()[1].items():
+            split, whole = _gathered(name, records)
             splits.append(split)
-            groups.append(Row(whole, [Item(name, brief(result), (whole,))]))
-            nested[name] = _Flow(list(whole.sources))
-            return result
+            groups.append(Row(whole, [Item(name, brief(results[name]), (whole,))]))
+            nested[name] = _Flow(records)
+        self._flow = _Flow(self._add("fanout", "fanout", splits, groups).outputs, nested=nested)
+        return Dataset.of(results)
 
-        hooks = tuple((name, _Hook(partial(branch, name, step))) for name, step in job.branches)
-        output = replace(job, branches=hooks).apply(self, data, _HERE)
-        self.steps.append(StepTrace("fanout", "fanout", self._within, splits, groups))
-        self._flow = _Flow(self.steps[-1].outputs, nested=nested)
-        return output
+    def _add(self, kind: Any, name: str, splits: Sequence[Split], groups: list[Row]) -> StepTrace:
+        step = StepTrace(kind, name, self._within, splits, groups)
+        self._steps.append(lambda: step)
+        return step
 
 
 def _gathered(name: str, records: list[Item]) -> tuple[Split, Item]:

@@ -10,23 +10,20 @@ splits that the trace shows. No mapper is called twice.
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from itertools import count, pairwise
 from typing import Any
 
 from mrpipe.code.introspection import is_frozen
 from mrpipe.code.snapshots import same
-from mrpipe.engine.executor import Inline
 from mrpipe.engine.failures import add_note
-from mrpipe.engine.scheduling.cuts import Cut
-from mrpipe.engine.session import Session
+from mrpipe.engine.interpreter import IN_CALLER, RunOptions
+from mrpipe.engine.run import run
+from mrpipe.engine.scheduling.cuts import ending_at
 from mrpipe.folds.fold import Fold
-from mrpipe.jobs.job import StageJob
 from mrpipe.plan.stages import Pair, Stage, pairs_of
 from mrpipe.text import counted, printable
 from mrpipe.tracing.brief import brief
@@ -43,6 +40,7 @@ class StageRecorder:
     def __init__(self, stage: Stage, splits: int) -> None:
         self.stage, self.splits = stage, splits
         self.sides: list[tuple[str, list[Row]]] = []
+        self.emitted: list[Item] = []  # Every pair so far, in order.
         self.groups: dict[Any, Item] = {}
         self.otherwise: dict[Item, str] = {}
         self._combined: dict[Item, Item] = {}  # By the first pair of each.
@@ -66,19 +64,24 @@ class StageRecorder:
             return replace(side, map=map)
         return replace(side, map=map, reduce=self._reduce)
 
-    def finish(self, output: Iterable[Pair]) -> tuple[list[Split], list[Row]]:
-        """The two halves of the picture, given what the engine made of the wrapped stage."""
+    def reduced(self, output: dict[Any, Any]) -> list[Row]:
+        """The reduce side of the picture, given what the engine made of the wrapped stage."""
         again = self._combine_again() if self.stage.combines else None
         groups = []
-        for key, value in output if self.stage.reduce is not None else ():
+        for key, value in output.items():
             item = Item(key, brief(value), (self.groups[key],))
             groups.append(Row(self.groups[key], [item]))
             if again is not None and _differs(item.text, value, again[key]):
                 self.otherwise[item] = brief(again[key])
-        return [split for side in self.sides for split in self._cut(*side)], groups
+        return groups
+
+    def cut(self) -> list[Split]:
+        """The map side of the picture."""
+        return [split for side in self.sides for split in self._cut(*side)]
 
     def _emit(self, record: Item, made: list[Item], key: Any, value: Any) -> Pair:
         made.append(pair := Item(key, brief(value), (record,)))
+        self.emitted.append(pair)
         if self.stage.combines:
             self._copies[-1].append((key, (pair, self._copy(value))))
         elif self.stage.reduce is not None:
@@ -112,9 +115,10 @@ class StageRecorder:
 
     def _combine_again(self) -> dict[Any, Any]:
         stage = Stage(self.stage.name, lambda _, pairs: pairs, self._reduce, self._combine)
-        executor, job = _EvenCuts(self.splits), StageJob(stage, stage.name)
+        cut = ending_at(_edges(len(self._copies), self.splits))
+        options = RunOptions(IN_CALLER, ignores_ties=True, cut=lambda _: cut)
         try:
-            run = Session(only=executor).run(job.apply, dict(enumerate(self._copies)), executor)
+            return run((stage,), dict(enumerate(self._copies)), options).result  # type: ignore[no-any-return]
         except Exception as error:
             add_note(
                 error,
@@ -122,7 +126,6 @@ class StageRecorder:
                 f"{counted(self.splits, 'split')}. mrpipe.testing.check finds the law it breaks.",
             )
             raise
-        return run.result  # type: ignore[no-any-return]
 
     def _cut(self, side: str, rows: Sequence[Row]) -> Iterable[Split]:
         for number, (start, stop) in enumerate(pairwise(_edges(len(rows), self.splits)), 1):
@@ -131,22 +134,9 @@ class StageRecorder:
             yield Split(f"{side} {number}", rows[start:stop], combined)
 
 
-class _EvenCuts(Inline):
-    def __init__(self, splits: int) -> None:
-        super().__init__(progress=False)
-        self.splits = splits
-
-    def cut(self, total: int | None) -> Cut:
-        return partial(_length, _edges(total or 0, self.splits))
-
-
 def _edges(total: int, splits: int) -> list[int]:
     splits = min(splits, total)
     return [0, *(-(-total * number // splits) for number in range(1, splits + 1))]
-
-
-def _length(edges: list[int], position: int) -> int:
-    return edges[bisect_right(edges, position)] - position if position < edges[-1] else 1
 
 
 def _differs(text: str, value: Any, other: Any) -> bool:

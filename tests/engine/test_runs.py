@@ -25,7 +25,6 @@ from mrpipe import (
     read_jsonl,
 )
 from mrpipe.engine.collector import FewFullCollections
-from mrpipe.engine.scheduling.cuts import growing, split_up
 from tests.generated import exactly
 
 
@@ -117,8 +116,7 @@ def test_stages_report_what_they_did(executor):
     job = mapreducer(digits, folds.count, name="digits") | map_values(str)
     first, second = job.run(dict.fromkeys(range(1000), "123"), executor=executor).stages
     assert (first.name, first.records, first.pairs, first.results) == ("digits", 1000, 3000, 3)
-    splits = sum(1 for _ in map(list, split_up(range(1000), 0, growing)))
-    assert 3 <= first.shuffled <= 3 * splits < 600
+    assert 3 <= first.shuffled < 600
     assert (second.name, second.records, second.pairs) == ("map_values(str)", 3, 3)
     assert (first.bytes > 0) is not executor.shares_memory
     assert first.seconds > 0

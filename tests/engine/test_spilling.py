@@ -3,6 +3,7 @@
 import os
 import stat
 import tempfile
+import tracemalloc
 from random import Random
 
 import pytest
@@ -20,9 +21,6 @@ from mrpipe import (
     mapreducer,
 )
 from mrpipe.engine.memory import parse_size
-from mrpipe.engine.scheduling import runner
-from mrpipe.engine.shuffle import spilling
-from mrpipe.engine.shuffle.blocks import BlockIO
 from tests.generated import Box, exactly
 from tests.scripts import run_script
 
@@ -99,37 +97,30 @@ def test_the_earliest_failure_wins_across_spilled_portions(phase, tight):
         job(FEW, executor=tight)
 
 
-def test_no_portion_is_much_larger_than_the_limit(monkeypatch):
-    sizes, regroup = [], spilling.regroup
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        return call(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
-    def watched(pieces):
-        rows = regroup(pieces)
-        sizes.append(sum(len(text) for values in rows.values for text in values))
-        return rows
 
-    monkeypatch.setattr(spilling, "regroup", watched)
-    job = mapreducer(lambda _, n: ((i, f"{i:1000}") for i in range(n)), lambda _, v: len(v))
-    assert len(job({0: 20000}, executor=Sequential(memory=1))) == 20000
-    assert 0 < max(sizes) < 2**18
+def test_twenty_megabytes_of_values_go_through_in_a_few():
+    job = mapreducer(lambda _, n: ((i, f"{i:10000}") for i in range(n)), lambda _, v: len(v))
+    result, peak = peak_bytes(lambda: job({0: 2000}, executor=Sequential(memory=1)))
+    assert len(result) == 2000
+    assert peak < 4_000_000
 
 
 @pytest.mark.parametrize("reduce", [folds.sum, folds.max, add])
-def test_rare_long_keys_count_towards_the_limit(reduce, monkeypatch):
-    sizes, put = [], BlockIO.put
-
-    def watched(depot, rows, room):
-        sizes.append(sum(map(len, rows.keys)))
-        return put(depot, rows, room)
-
+def test_rare_long_keys_count_towards_the_limit(reduce):
     def words(_, n):
-        return (("the" if i % 100 else f"{i:10000}", 1) for i in range(n))
+        return (("the" if i % 20 else f"{i:20000}", 1) for i in range(n))
 
-    job = mapreducer(words, reduce)
-    expected = job({0: 50000})
-    monkeypatch.setattr(BlockIO, "put", watched)
-    monkeypatch.setattr(runner, "partition_count", lambda *_: 1)  # So a block is all that is held.
-    assert job({0: 50000}, executor=Sequential(memory=1)) == expected
-    assert 0 < max(sizes) < 2**19
+    job = mapreducer(words, reduce) | mapreducer(lambda word, n: [(len(word), n)], folds.sum)
+    result, peak = peak_bytes(lambda: job({0: 20000}, executor=Sequential(memory=1)))
+    assert result == job({0: 20000})
+    assert peak < 5_000_000  # The keys take 20 MB.
 
 
 def test_the_folder_is_private_and_old_rounds_are_freed(temporary):
@@ -142,7 +133,7 @@ def test_the_folder_is_private_and_old_rounds_are_freed(temporary):
 
     step = mapreducer(lambda k, text: [(k, text)], folds.first) | map_values(look)
     iterate(step, 30)({1: "x" * 10_000}, executor=Sequential(memory=1000))
-    assert set(looks) == {(0o700, 1), (0o700, 2)}  # This stage's input, and this round's.
+    assert set(looks) == {(0o700, 1)}  # Only the input of the pass that is running.
 
 
 def test_lazy_input_is_read_only_a_little_ahead(processes):

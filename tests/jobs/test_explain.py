@@ -47,14 +47,14 @@ def test_the_innermost_tie_wins_and_a_with_block_comes_last():
     tied = pipeline(plain.on(Threaded(2)), iterate(plain, 2)).on(Processes(3))
     with Threaded(5):
         places = [row[2:] for row in rows(fanout(a=tied, b=plain))]
-    assert places == [["the caller"], ["Threaded(2)"], [], ["Processes(3)"], ["Threaded(5)"]]
+    assert places == [[], ["Threaded(2)"], [], ["Processes(3)"], ["Threaded(5)"]]
 
 
 def test_loops_and_branches_are_nested_and_not_unrolled():
     job = plain | iterate(fanout(left=plain | plain, right=never), 10**9, until=never)
     assert [row[:2] for row in rows(job)][1:] == [
         ["2. iterate", "at most 1,000,000,000 rounds"],
-        ["2.1. fanout", "gathers 2 results"],
+        ["2.1. fanout", "gives 2 results"],
         ["2.1.left.1. plain", "map, shuffle, reduce"],
         ["2.1.left.2. plain", "map, shuffle, reduce"],
         ["2.1.right.1. never", "takes a whole dict"],
@@ -70,3 +70,19 @@ def test_no_steps_and_thousands_of_steps_both_have_a_plan():
 def test_a_name_cannot_command_the_terminal():
     job = fanout(**{"\x1b[2J": mapreducer(never, never, name="a\nb\x1b[31m")})
     assert rows(job)[1][0] == r"1.\x1b[2J.1. a\nb\x1b[31m"
+
+
+def passes(job):
+    return [line for line in job.explain().splitlines() if line.startswith("Steps")]
+
+
+def test_it_says_which_steps_share_a_pass():
+    step = map_values(never)
+    assert passes(step | step | plain | step | never | step | plain) == [
+        "Steps 1, 2 and 3 run as one pass.",
+        "Steps 6 and 7 run as one pass.",
+    ]
+    assert passes(step | step.on(Threaded(2)) | plain) == []
+    assert passes(step | fanout(a=plain | step, b=step, c=never | step)) == [
+        "Steps 1, 2.a.1 and 2.b.1 run as one pass."
+    ]

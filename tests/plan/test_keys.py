@@ -1,6 +1,8 @@
 import math
+from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
+from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mrpipe import InvalidKeyError, Processes, cogroup, folds, map_values, mapper, mapreducer
+from mrpipe import InvalidKeyError, cogroup, folds, map_values, mapper, mapreducer
 from mrpipe.engine.shuffle.routing import Unroutable, stable_hash, stable_hashes
 from tests.generated import AWKWARD_KEYS, Box, Colour, LikeOne, Point, exactly
 from tests.scripts import run_script
@@ -51,9 +53,9 @@ def test_equal_keys_meet_across_the_sides_of_a_cogroup(equal, executor):
 def test_workers_with_different_hash_seeds_make_one_group_of_each_key(monkeypatch):
     monkeypatch.setenv("PYTHONHASHSEED", "random")
     keys = ["red", None, ("red", None), frozenset({"red", "green", None}), b"red" * 2, noon]
-    with Processes(3):
-        seeds = map_values(lambda _: __import__("time").sleep(0.2) or hash("red"))(
-            enumerate("abcd")
+    with ProcessPoolExecutor(3, get_context("spawn")) as pool, Pool(pool):
+        seeds = map_values(lambda _: __import__("time").sleep(0.5) or hash("red"))(
+            enumerate("abcdefgh")
         )
         assert len(set(seeds.values())) > 1
         assert count(enumerate(keys * 100)) == dict.fromkeys(keys, 100)

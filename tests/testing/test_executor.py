@@ -32,7 +32,6 @@ SEEN_IN_ONE_RUN = [
     "a lock in a fold's state",
     "a cursor moved and emitted again",
     "an open iterator as a result",
-    "pairs both yielded and returned, in a join",
 ]
 
 

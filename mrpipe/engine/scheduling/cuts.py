@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -27,12 +28,30 @@ def growing(position: int) -> int:
     return min(1 + (position - 2048) // 24, 65536)
 
 
-def split_up(records: Iterable[T], position: int, cut: Cut) -> Iterator[Iterator[T]]:
-    """Lazy splits of records that start at `position`. Use each up before asking for the next."""
+def ending_at(ends: Sequence[int]) -> Cut:
+    """The cut whose splits end at these rising positions.
+
+    >>> list(split_lengths(ending_at([2, 2, 7]), 0, 7))
+    [2, 5]
+    """
+    return lambda at: ends[bisect_right(ends, at)] - at if ends and at < ends[-1] else 1
+
+
+def split_lengths(cut: Cut, start: int, stop: float) -> Iterator[int]:
+    """The length of each split from the position `start` up to `stop`."""
+    while start < stop:
+        yield (length := cut(start))
+        start += length
+
+
+def split_up(records: Iterable[T], lengths: Iterable[int]) -> Iterator[Iterator[T]]:
+    """Lazy splits of these lengths. Use each up before asking for the next.
+
+    >>> [list(split) for split in split_up("abcde", [1, 3, 3])]
+    [['a'], ['b', 'c', 'd'], ['e']]
+    """
     records = iter(records)
-    for first in records:
-        length = cut(position)
-        position += length
+    for first, length in zip(records, lengths):
         yield chain((first,), islice(records, length - 1))
 
 

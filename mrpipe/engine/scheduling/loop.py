@@ -7,7 +7,7 @@ tasks that could only fail later are cancelled or never made, and the others run
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import NamedTuple
@@ -46,7 +46,7 @@ def run_tasks(
     made, skipped, more = 0, 0, True
     try:
         while True:
-            while more and len(running) < (window if ended else window // 2):
+            while more and len(running) < (window if ended else max(window // 2, 1)):
                 try:
                     task = next(tasks, None)
                 except Exception as error:  # The caller could not read or pack the input.
@@ -81,26 +81,6 @@ def run_tasks(
     finally:
         if running:
             executor.cancel(list(running))
-
-
-def run_in_turn(
-    tasks: Iterable[Task], skip: int, on_done: Callable[[Done], None] | None
-) -> tuple[list[Done], Failure | None]:
-    """As `run_tasks`, but in the calling thread, where there is nothing to wait for or cancel."""
-    ended: list[Done] = []
-    failure: Failure | None = None
-    skipped = 0
-    for task in tasks:
-        if failure is not None and task.earliest_rank > failure.rank:
-            break
-        report = task()
-        ended.append(Done(task.label, task.earliest_rank, task.units, report))
-        if on_done is not None:
-            on_done(ended[-1])
-        skipped += len(report.skipped)
-        if report.failure is not None or skipped > skip:
-            failure = _earliest(dict(enumerate(ended)), skip)
-    return ended, failure
 
 
 def _report(future: Future[Report], task: Task) -> Report:

@@ -1,151 +1,154 @@
-"""The phases of a stage and of an output, as the caller drives them."""
+"""The map and reduce phases, as the caller drives them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, count, pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import NamedTuple
 
 from mrpipe.code.pickled import Pickled
-from mrpipe.engine.inputs import StageInput
+from mrpipe.engine.failures import Failed
+from mrpipe.engine.scheduling.cuts import Cut
 from mrpipe.engine.scheduling.loop import Done
-from mrpipe.engine.scheduling.runner import PhaseRunner, TaskSpec
+from mrpipe.engine.scheduling.pass_input import PassInput
+from mrpipe.engine.scheduling.runner import Phase, PhaseRunner, TaskSpec
 from mrpipe.engine.shuffle.blocks import Block, row_count
-from mrpipe.engine.shuffle.output import BlockRange, StageOutput, bucket_ends
+from mrpipe.engine.shuffle.output import StageOutput, bucket_ends
 from mrpipe.engine.tasks.mapping import MapInput, map_task
 from mrpipe.engine.tasks.reducing import reduce_task, reroute_task
-from mrpipe.engine.tasks.report import Report, TaskContext
-from mrpipe.io.sink import Draft
-from mrpipe.io.source import Source, even_edges
-from mrpipe.plan.stages import Stage
+from mrpipe.engine.tasks.report import Output
 
 Placed = list[tuple[int, Block]]
 
-_rows_written, _first = attrgetter("report.rows"), attrgetter("first")
+
+class MapWork(NamedTuple):
+    """A packed pass and its input. With a `cut`, tasks tell the splits of its records apart."""
+
+    functions: Pickled
+    input: PassInput
+    cut: Cut | None
 
 
 def map_phase(
-    runner: PhaseRunner, sides: Sequence[tuple[Stage, Pickled, StageInput]], skip: int
-) -> list[Done]:
-    """Map each side's input in turn, into one set of partitions."""
-    executor, numbers = runner.executor, count()
-    total: int | None = 0
-    unit = "records"
-    for _, _, feed in sides:
-        total = None if total is None or feed.total is None else total + feed.total
-        unit = unit if feed.splits is None else "bytes"
-    sizer = None if runner.inline else runner.sizer(sides[0][0], unit)
+    runner: PhaseRunner, phase: Phase, works: Sequence[MapWork], skip: int
+) -> list[list[Done]]:
+    """Run each pass over its input in turn, into one set of partitions. Give the tasks of each."""
+    totals = [work.input.total for work in works]
+    total = None if None in totals else sum(filter(None, totals))
+    unit = "records" if all(work.input.splits is None for work in works) else "bytes"
+    sizer = None if runner.inline else runner.sizer((works[0].functions, unit))
+    owners: list[int] = []  # The number of the input that each task reads.
+    current = 0
 
-    def orders() -> Iterator[TaskSpec]:
+    def specs() -> Iterator[TaskSpec]:
+        nonlocal current
         partitions, position = runner.partitions_for(total if total and unit == "records" else 0), 0
-        for stage, pickled, feed in sides:
-            cut = executor.cut(feed.total) if stage.combines else None
-            for piece, units in feed.whole(cut) if sizer is None else feed.pieces(cut, sizer):
+        for current, (functions, data, cut) in enumerate(works):
+            for piece, units, spent in data.pieces(cut, sizer) if sizer else data.whole(cut):
                 # The count may rise while it is cheap to route again what has been mapped. The
                 # first tasks are too small to see keys repeat, so their rows count for a third.
                 if sizer is not None and total and 100 * position <= total:
                     rows = total * sizer.rows_per_unit / 3
                     partitions = max(partitions, runner.partitions_for(rows))
                 position += units
-                spent, feed.in_store = feed.in_store, []
-                arguments = piece, 1 if stage.reduce is None else partitions, skip
-                yield TaskSpec(pickled, arguments, _label(piece), next(numbers), units, spent)
+                owners.append(current)
+                arguments = piece, partitions, skip
+                yield TaskSpec(functions, arguments, label_of(piece), len(owners) - 1, units, spent)
 
-    return runner.run(map_task, orders(), "map", total, unit, sizer, skip)
+    try:
+        ended = runner.run(map_task, specs(), phase._replace(total=total, unit=unit), sizer, skip)
+    except Failed as failed:
+        order = failed.failure.order
+        failed.input = owners[order] if order < len(owners) else current
+        raise
+    tasks: list[list[Done]] = [[] for _ in works]
+    for owner, done in zip(owners, ended):
+        tasks[owner].append(done)
+    return tasks
 
 
-def placed_blocks(maps: Sequence[Done]) -> Placed:
-    """The blocks of a map phase, with orders that run on from one task to the next."""
-    placed, offset = [], 0
-    for done in maps:
-        blocks = done.report.blocks
-        placed += [(p, b._replace(base=b.base + offset)) for p, b in blocks] if offset else blocks
-        offset += done.report.rows
-    return placed
+def stored_output(runner: PhaseRunner, outputs: Sequence[Output], keep_splits: bool) -> StageOutput:
+    """The records that map tasks have stored."""
+    ends: list[int] = []
+    offset = 0
+    for output in outputs:
+        ends += [offset + end for end in output.split_ends]
+        offset += output.rows
+    buckets = ([block] for output in outputs for _, block in output.blocks)
+    return StageOutput(buckets, runner.tracker, ends if keep_splits else None)
 
 
 def reduce_phase(
-    runner: PhaseRunner, pickled: Pickled, maps: Sequence[Done]
+    runner: PhaseRunner, phase: Phase, functions: Pickled, branch: int, outputs: Sequence[Output]
 ) -> tuple[StageOutput, list[Done]]:
-    placed, total = placed_blocks(maps), sum(map(_rows_written, maps))
-    if runner.partitions > 1 and maps:
-        placed = _routed_alike(runner, [done.report for done in maps], placed)
-    partitions, workers = _by_place(placed), runner.executor.workers
+    """Reduce what map tasks wrote for one branch of their pass."""
+    placed, total = _placed_blocks(outputs), sum(output.rows for output in outputs)
+    if runner.partitions > 1 and outputs:
+        placed = _routed_alike(runner, phase._replace(phase="shuffle"), outputs, placed)
+    partitions, workers = by_place(placed), runner.executor.workers
     # A few rows are not worth a task for each partition that they fall in.
     if len(partitions) > workers:
         most = max(workers, min(total // 4, 3 * workers), total // 64)
-        partitions = _by_place([(i % most, b) for i, own in enumerate(partitions) for b in own])
-    orders, rows, ends = [], 0, bucket_ends(total, runner.partitions)
+        partitions = by_place([(i % most, b) for i, own in enumerate(partitions) for b in own])
+    ends, summarized = bucket_ends(total, runner.partitions), any(o.summarized for o in outputs)
+    specs = []
     for place, blocks in enumerate(partitions):
-        first, units = min([block.base + block.first for block in blocks]), row_count(blocks)
-        orders.append(TaskSpec(pickled, (blocks, ends), f"partition {place}", first, units))
-        rows += units
-    orders.sort(key=_first)
-    reduces = runner.run(reduce_task, orders, "reduce", rows, "rows")
+        first = min(block.base + block.first for block in blocks)
+        arguments = branch, blocks, ends, summarized
+        specs.append(TaskSpec(functions, arguments, f"partition {place}", first, row_count(blocks)))
+    specs.sort(key=attrgetter("first"))
+    rows = sum(spec.units for spec in specs)
+    reduces = runner.run(reduce_task, specs, phase._replace(total=rows, unit="rows"))
     runner.tracker.release(chain.from_iterable(partitions))
-    buckets = _by_place([each for done in reduces for each in done.report.blocks])
+    buckets = by_place(each for done in reduces for each in done.report.blocks)
     return StageOutput(buckets, runner.tracker), reduces
 
 
-def write_phase(runner: PhaseRunner, draft: Draft, data: StageOutput) -> Source[Any, Any]:
-    """Have the workers write `data`, in parts that depend on its length alone."""
-    total, pickled = data.count(), runner.executor.pack(draft)
-    parts = max(min(-(-total // 1000), 16), -(-total // 10**6))
-    spans = [data.between(*edges) for edges in pairwise(even_edges(total, parts))] if total else []
-
-    def values(function: Callable[..., None], orders: list[TaskSpec], shown: bool) -> list[Any]:
-        ended = runner.run(function, orders, "write", total, "records" if shown else None)
-        return [done.report.value.open() for done in ended if done.report.value]
-
-    writes = [TaskSpec(pickled, (n, s), f"part {n}", n, s.size) for n, s in enumerate(spans)]
-    receipts = values(_write_task, writes, shown=True)
-    revisions = draft.revisions(receipts)
-    rewrites = [TaskSpec(pickled, (f,), f"part {n}", n, 1) for n, f in revisions.items()]
-    for position, receipt in zip(revisions, values(_revise_task, rewrites, shown=False)):
-        receipts[position] = receipt
-    return draft.commit(receipts)
-
-
-def _revise_task(_: Draft, work: TaskContext, revise: Callable[[], Any]) -> None:
-    work.report.value = Pickled.packed(revise())
-
-
-def _write_task(draft: Draft, work: TaskContext, index: int, span: BlockRange) -> None:
-    work.report.value = Pickled.packed(draft.write(index, work.watched(span.batches(), 0)))
-    if work.tick is not None:
-        work.tick(span.size)
-
-
-def _routed_alike(runner: PhaseRunner, reports: Sequence[Report], placed: Placed) -> Placed:
-    """With one partition for each key, however each map task routed its rows."""
-    if any(report.unrouted for report in reports):
-        return _rerouted(runner, placed, runner.partitions, by_hash=False)
-    partitions = reports[-1].partitions
-    early = sum(len(report.blocks) for report in reports if report.partitions < partitions)
-    if early:
-        placed[:early] = _rerouted(runner, placed[:early], partitions, by_hash=True)
-    return placed
-
-
-def _rerouted(runner: PhaseRunner, placed: Placed, partitions: int, by_hash: bool) -> Placed:
-    blocks = [block for _, block in placed]
-    arguments, rows = (blocks, partitions, by_hash), row_count(blocks)
-    order = TaskSpec(runner.executor.pack(None), arguments, "the shuffle", 0, rows)
-    [done] = runner.run(reroute_task, [order], "shuffle", rows, None if by_hash else "rows")
-    runner.tracker.release(blocks)
-    return done.report.blocks
-
-
-def _by_place(placed: Placed) -> list[list[Block]]:
+def by_place(placed: Iterable[tuple[int, Block]]) -> list[list[Block]]:
+    """The blocks of each partition or bucket that has any."""
     places: dict[int, list[Block]] = {}
     for place, block in placed:
         places.setdefault(place, []).append(block)
     return list(map(places.__getitem__, sorted(places)))
 
 
-def _label(piece: MapInput) -> str:
+def label_of(piece: MapInput) -> str:
+    """How messages name a task's input."""
     parts = piece.parts
     if len(parts) > 1:
         return f"{parts[0]} through {parts[-1]}"
     return str(parts[0]) if parts else ""
+
+
+def _placed_blocks(outputs: Sequence[Output]) -> Placed:
+    """The blocks of a map phase, with orders that run on from one task to the next."""
+    placed, offset = [], 0
+    for output in outputs:
+        placed += [(place, b._replace(base=b.base + offset)) for place, b in output.blocks]
+        offset += output.rows
+    return placed
+
+
+def _routed_alike(
+    runner: PhaseRunner, phase: Phase, outputs: Sequence[Output], placed: Placed
+) -> Placed:
+    """The blocks with one partition for each key, however each map task routed its rows."""
+    if any(output.unrouted for output in outputs):
+        return _rerouted(runner, phase, placed, runner.partitions, by_hash=False)
+    partitions = outputs[-1].partitions
+    if early := sum(len(output.blocks) for output in outputs if output.partitions < partitions):
+        placed[:early] = _rerouted(runner, phase, placed[:early], partitions, by_hash=True)
+    return placed
+
+
+def _rerouted(
+    runner: PhaseRunner, phase: Phase, placed: Placed, partitions: int, by_hash: bool
+) -> Placed:
+    blocks = [block for _, block in placed]
+    arguments, rows = (blocks, partitions, by_hash), row_count(blocks)
+    spec = TaskSpec(runner.executor.pack(None), arguments, "the shuffle", 0, rows)
+    shown = phase._replace(total=rows, unit=None if by_hash else "rows")
+    [done] = runner.run(reroute_task, [spec], shown)
+    runner.tracker.release(blocks)
+    return done.report.blocks

@@ -19,7 +19,7 @@ BLOCK_ROWS = 1024  # Enough to be worth a handle, and few enough to stay in the 
 
 
 class Block(NamedTuple):
-    """A handle. `content` is the rows themselves, their pickle, or its name on the shelf."""
+    """A handle. `content` is the rows themselves, their pickle, or its name in the store."""
 
     content: Any
     rows: int
@@ -48,20 +48,35 @@ class BlockIO(NamedTuple):
     limit: int | None
     run_store: RunStore | None
     classes: Classes
+    #: Whether no task runs twice. Only then may a task use up the lists in a block of live rows.
+    runs_once: bool = False
 
     def put(self, rows: Rows, room: float) -> Block:
         """A block, which stays with its handle if it fits in `room` bytes."""
+        return self.put_all([rows], room)[0]
+
+    def put_all(self, pieces: Sequence[Rows], room: float) -> list[Block]:
+        """A block for each piece. They go to the store unless they all fit in `room` bytes."""
+        blocks = list(map(self._block, pieces))
+        if self.run_store is None or sum(block.size for block in blocks) <= room:
+            return blocks
+        names = self.run_store.put_all([block.content for block in blocks])
+        return [block._replace(content=name) for block, name in zip(blocks, names)]
+
+    def get(self, blocks: Sequence[Block]) -> Iterator[Rows]:
+        """The rows of each block. Their lists of values belong to whoever asks."""
+        if self.pickled:
+            return self._unpickled(blocks)
+        return map(_live if self.runs_once else _copied, blocks)
+
+    def _block(self, rows: Rows) -> Block:
         count, orders = len(rows.keys), rows.orders
         if not self.pickled:
             return Block(rows, count, rows.base, orders[0], orders[-1])
         data = _pickled(rows, self.classes)
         values = sum(map(len, rows.values)) if rows.grouped else count
         weight = len(data) + count * ROW_BYTES + values * VALUE_BYTES
-        content = data if self.run_store is None or len(data) <= room else self.run_store.put(data)
-        return Block(content, count, rows.base, orders[0], orders[-1], len(data), weight)
-
-    def get(self, blocks: Sequence[Block]) -> Iterator[Rows]:
-        return self._unpickled(blocks) if self.pickled else map(_live, blocks)
+        return Block(data, count, rows.base, orders[0], orders[-1], len(data), weight)
 
     def _unpickled(self, blocks: Sequence[Block]) -> Iterator[Rows]:
         names = [block.content for block in blocks if block.in_store]
@@ -75,12 +90,18 @@ class BlockIO(NamedTuple):
 
 
 class BlockTracker:
-    """The caller's account of one depot: the bytes that it holds, and the names on the shelf."""
+    """The caller's account of a run's blocks: how many bytes it holds, and which are stored."""
 
     def __init__(self, block_io: BlockIO, capacity: float) -> None:
         self.block_io = block_io
         self.free = capacity
         self._names: set[Any] = set()
+        #: The buckets of results that nothing refers to any more. Any thread may add to this.
+        self.unused: list[Sequence[Sequence[Block]]] = []
+
+    def release_unused(self) -> None:
+        while self.unused:
+            self.release(block for bucket in self.unused.pop() for block in bucket)
 
     def enter(self, blocks: Iterable[Block]) -> None:
         for block in blocks:
@@ -114,6 +135,14 @@ class BlockTracker:
 def _live(block: Block) -> Rows:
     rows: Rows = block.content
     return rows if rows.base == block.base else rows._replace(base=block.base)
+
+
+def _copied(block: Block) -> Rows:
+    rows = _live(block)
+    if not rows.grouped:
+        return rows
+    with CollectorPaused():
+        return rows._replace(values=list(map(list.copy, rows.values)))
 
 
 def _pickled(rows: Rows, classes: Classes) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -48,12 +49,23 @@ class BlockRange(Split):
 
 
 class StageOutput(CountedSource[Any, Any]):
-    """Buckets of consecutive records. Within a bucket, the reader sorts its blocks' rows."""
+    """Buckets of consecutive records. Within a bucket, the reader sorts its blocks' rows.
 
-    def __init__(self, buckets: Iterable[Sequence[Block]], tracker: BlockTracker) -> None:
+    Its blocks are freed once nothing refers to it. If it was stored in the middle of a pass, then
+    `split_ends` says where the splits of that pass ended, so that a combiner sees no difference.
+    """
+
+    def __init__(
+        self,
+        buckets: Iterable[Sequence[Block]],
+        tracker: BlockTracker,
+        split_ends: Sequence[int] | None = None,
+    ) -> None:
         self.buckets = list(buckets)
-        self.tracker = tracker
+        self.tracker, self.split_ends = tracker, split_ends
         self._edges = [0, *accumulate(map(row_count, self.buckets))]
+        if tracker.block_io.run_store is not None:
+            weakref.finalize(self, tracker.unused.append, self.buckets)
 
     def count(self) -> int:
         return self._edges[-1]
@@ -78,10 +90,6 @@ class StageOutput(CountedSource[Any, Any]):
         if nearest > most:
             return size if _is_light(self.buckets[after - 1]) else most
         return size if nearest > size and _is_light(self.buckets[after - 1]) else nearest
-
-    def release(self) -> None:
-        self.tracker.release(chain.from_iterable(self.buckets))
-        self.buckets.clear()
 
 
 def bucket_ends(total: int, count: int) -> list[int]:

@@ -26,6 +26,15 @@ class Rows(NamedTuple):
         return Rows(orders[start:stop], keys[start:stop], values[start:stop], grouped, base)
 
 
+def columns(records: Sequence[Sequence[Any]]) -> tuple[list[Any], list[Any]]:
+    """The keys and the values of the records.
+
+    >>> columns([("a", 1), ("b", 2)])
+    (['a', 'b'], [1, 2])
+    """
+    return list(map(itemgetter(0), records)), list(map(itemgetter(1), records))
+
+
 def scatter(rows: Rows, numbers: Iterable[int], count: int) -> Iterator[tuple[int, Rows]]:
     """Send each row to one of `count` places, by its number. Empty places are left out."""
     picks: list[list[int]] = [[] for _ in range(count)]

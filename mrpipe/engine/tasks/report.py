@@ -21,23 +21,45 @@ Tick = Callable[[int], None]
 
 
 @dataclass(slots=True)
+class Output:
+    """The blocks that a task wrote for one branch of its pass. Other tasks have one output."""
+
+    blocks: list[tuple[int, Block]] = field(default_factory=list)  # With partition or bucket.
+    rows: int = 0
+    shuffled: int = 0  # The values that were left after combining.
+    largest: tuple[int, str] = (0, "")  # The most values of one key, and the key as text.
+    partitions: int = 1  # How many partitions the rows were routed to.
+    unrouted: bool = False  # Whether some key had no stable hash.
+    summarized: bool = False  # Whether any of the values is a `Summary`.
+    split_ends: list[int] = field(default_factory=list)  # The rows stored when each split ended.
+
+
+@dataclass(slots=True)
 class Report:
     """What a task did. The caller takes one report for each task, however often it ran."""
 
-    blocks: list[tuple[int, Block]] = field(default_factory=list)  # With partition or bucket.
+    outputs: list[Output] = field(default_factory=list)
     counters: context.Counters = field(default_factory=dict)
     skipped: list[Failure] = field(default_factory=list)
     failure: Failure | None = None
-    records: int = 0
-    pairs: int = 0  # Emitted by the mapper.
-    shuffled: int = 0  # Left after combining.
-    rows: int = 0
-    largest: tuple[int, str] = (0, "")  # The most values of one key, and the key as text.
-    partitions: int = 1  # How many a map task routed its rows to.
-    unrouted: bool = False
+    records: int = 0  # How many a map task read.
+    #: For each stage of the pass, the records that it got and the pairs that it emitted.
+    counts: list[tuple[int, int]] = field(default_factory=list)
+    #: For each stage that skipped records, how many, and the first failure. None is the reader.
+    failures_by_step: dict[int | None, list[Any]] = field(default_factory=dict)
     value: Pickled | None = None
     seconds: float = 0.0
     logs: list[dict[str, Any]] = field(default_factory=list)  # For the caller's log handlers.
+
+    @property
+    def blocks(self) -> list[tuple[int, Block]]:
+        """Those of all its outputs."""
+        return [placed for output in self.outputs for placed in output.blocks]
+
+    @property
+    def rows(self) -> int:
+        """The rows of its largest output."""
+        return max((output.rows for output in self.outputs), default=0)
 
 
 @dataclass(slots=True)
@@ -45,16 +67,22 @@ class TaskContext:
     """What a running task needs: its block store, its memory limit and its progress callback."""
 
     block_io: BlockIO
-    room: float
+    room: float  # How many bytes of blocks it may still send to the caller.
     measures: bool
     tick: Tick | None
     report: Report
 
-    def put(self, place: int, rows: Rows) -> None:
-        block = self.block_io.put(rows, self.room)
-        if block.size and not block.in_store:
-            self.room -= block.size
-        self.report.blocks.append((place, block))
+    def new_output(self) -> Output:
+        """Begin the next output of the task's report."""
+        self.report.outputs.append(output := Output())
+        return output
+
+    def put(self, output: Output, placed: Iterable[tuple[int, Rows]]) -> None:
+        """Write a block for each partition or bucket. Those that spill share one file."""
+        placed = list(placed)
+        blocks = self.block_io.put_all([rows for _, rows in placed], self.room)
+        self.room -= sum(block.size for block in blocks if not block.in_store)
+        output.blocks += zip([place for place, _ in placed], blocks)
 
     def watched(self, items: Iterable[T], units: int = 1) -> Iterable[T]:
         """`items`, ticking `units` for each, often for slow ones and cheaply for quick ones."""

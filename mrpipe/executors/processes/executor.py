@@ -14,8 +14,8 @@ from weakref import WeakKeyDictionary
 
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.executor import Options, Resources, for_workers, worker_count
+from mrpipe.engine.journal import log_event
 from mrpipe.engine.machine import machine_memory
-from mrpipe.engine.session import log_event
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
 from mrpipe.errors import WorkerError

@@ -1,0 +1,83 @@
+"""The shuffle-free steps of a pass, as a chain of generators that records go through one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from mrpipe.engine.tasks.emitter import Emitter
+from mrpipe.engine.tasks.map_side import Tally
+from mrpipe.engine.tasks.skipping import Skipper
+from mrpipe.plan.stages import Pair, Stage, if_kept, with_value
+
+Transform = Callable[[Iterable[Pair]], Iterable[Pair]]
+
+
+class Chain:
+    """Consecutive steps of a pass, of which the first is at the position `first`.
+
+    If it `measures`, it counts the records before the first step and after each step.
+    """
+
+    def __init__(
+        self, stages: Sequence[Stage], first: int, skipper: Skipper, measures: bool
+    ) -> None:
+        #: The steps with a general mapper. Only those can change a key.
+        self.emitters: list[Emitter] = []
+        self._steps = [self._step(s, number, skipper) for number, s in enumerate(stages, first)]
+        self._tallies = [Tally() for _ in range(len(stages) + 1)] if measures else []
+
+    def __call__(self, records: Iterable[Pair]) -> Iterable[Pair]:
+        """What the last step gives for these records, lazily."""
+        if not self._tallies:
+            for step in self._steps:
+                records = step(records)
+            return records
+        for step, tally in zip(self._steps, self._tallies):
+            records = step(tally.of(records))
+        return self._tallies[-1].of(records)
+
+    def counts(self) -> list[int]:
+        """How many records each step got, and then how many the last one gave."""
+        return [tally.count for tally in self._tallies]
+
+    def _step(self, stage: Stage, number: int, skipper: Skipper) -> Transform:
+        if loop := _QUICKER_LOOPS.get(id(getattr(stage.map, "func", None))):
+            return partial(loop, *stage.map.args, number, skipper)  # type: ignore[attr-defined]
+        self.emitters.append(emitter := Emitter(stage.map, number, skipper))
+        return lambda records: emitter.checked(emitter.pairs(records))
+
+
+def _with_values(
+    f: Callable[[Any], Any], step: int, skipper: Skipper, records: Iterable[Pair]
+) -> Iterator[Pair]:
+    new_counts = skipper.new_counts
+    for key, value in records:
+        if new_counts:
+            skipper.keep_counts()
+        try:
+            result = f(value)
+        except BaseException as error:
+            skipper.skip(error, step, key, value)
+        else:
+            yield key, result
+
+
+def _kept(
+    keep: Callable[[Any, Any], object], step: int, skipper: Skipper, records: Iterable[Pair]
+) -> Iterator[Pair]:
+    new_counts = skipper.new_counts
+    for key, value in records:
+        if new_counts:
+            skipper.keep_counts()
+        try:
+            if not keep(key, value):
+                continue
+        except BaseException as error:
+            skipper.skip(error, step, key, value)
+        else:
+            yield key, value
+
+
+_QUICKER_LOOPS: dict[int, Any] = {id(with_value): _with_values, id(if_kept): _kept}

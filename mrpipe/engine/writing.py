@@ -1,0 +1,152 @@
+"""Writing a dataset, in parts that are the same on every executor.
+
+The last shuffle-free steps of a job run in the tasks that write, so nothing is stored in between.
+Each such task writes one part. Where that would leave workers idle, the steps run first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from time import perf_counter
+from typing import Any
+
+from mrpipe.code.pickled import Pickled
+from mrpipe.engine.failures import Failed
+from mrpipe.engine.passes import PassRunner, ReadyPass, titled
+from mrpipe.engine.scheduling.phases import label_of
+from mrpipe.engine.scheduling.runner import Phase, PhaseRunner, TaskSpec
+from mrpipe.engine.shuffle.output import StageOutput
+from mrpipe.engine.tasks.mapping import MapInput, write_task
+from mrpipe.engine.tasks.report import TaskContext
+from mrpipe.engine.values import Input
+from mrpipe.io.sink import Draft
+from mrpipe.io.source import CountedSource, Source, Split, even_edges
+from mrpipe.plan.passes import Branch
+
+_USUAL_PARTS = 16
+_LEAST_RECORDS, _MOST_RECORDS = 1000, 10**6
+_LEAST_BYTES, _MOST_BYTES = 2**16, 2**26
+
+
+@dataclass(frozen=True)
+class _Splits(Source[Any, Any]):
+    """Consecutive splits of files."""
+
+    parts: Sequence[Split]
+
+    def splits(self) -> Sequence[Split]:
+        return self.parts
+
+
+@dataclass(frozen=True)
+class _Range(CountedSource[Any, Any]):
+    """The records of a source from the position `start` up to `stop`."""
+
+    source: CountedSource[Any, Any]
+    start: int
+    stop: int
+
+    def count(self) -> int:
+        return self.stop - self.start
+
+    def between(self, start: int, stop: int) -> Split:
+        return self.source.between(self.start + start, self.start + stop)
+
+
+def write(
+    passes: PassRunner, runner: PhaseRunner, inputs: Sequence[Input], draft: Draft, number: int
+) -> Source[Any, Any]:
+    """Have the workers write the records of the inputs, and commit them."""
+    parts = _parts(inputs, runner)
+    if parts is None:
+        parts = _by_length(Input(_stored(passes, runner, inputs)[0]))
+    elif any(part.steps for part in parts) and 2 * runner.executor.workers > len(parts):
+        stored, lengths = _stored(passes, runner, parts)
+        edges = pairwise([0, *accumulate(lengths)])
+        parts = [Input(_Range(stored, start, stop)) for start, stop in edges]
+    ready = [ReadyPass.of(part, [Branch(end=draft)]) for part in parts]
+    phase = Phase(number, "output", "write")
+    receipts = _write_parts(passes, runner, ready, phase)
+    if revisions := draft.revisions(receipts):
+        functions = runner.executor.pack(None)
+        specs = [TaskSpec(functions, (f,), f"part {n}", n, 1) for n, f in revisions.items()]
+        with titled(lambda _: "the output"):
+            for position, done in zip(revisions, runner.run(_revise_task, specs, phase)):
+                receipts[position] = done.report.value and done.report.value.open()
+    return draft.commit(receipts)
+
+
+def _write_parts(
+    passes: PassRunner, runner: PhaseRunner, ready: Sequence[ReadyPass], phase: Phase
+) -> list[Any]:
+    def title(failed: Failed) -> str:
+        failure = failed.failure
+        return "the output" if failure.phase == "write" else ready[failure.order].title(failure)
+
+    specs, start = [], perf_counter()
+    for number, each in enumerate(ready):
+        assert isinstance(each.data, Source)
+        piece = MapInput(each.data.splits(), isinstance(each.data, _Splits))
+        units = (
+            each.data.count() if isinstance(each.data, _Range) else sum(s.size for s in piece.parts)
+        )
+        label = label_of(piece) if each.tallies else f"part {number}"
+        arguments = piece, number, passes.skips_left
+        specs.append(TaskSpec(passes.packed(runner, each), arguments, label, number, units))
+    unit = "bytes" if any(isinstance(each.data, _Splits) for each in ready) else "records"
+    phase = phase._replace(total=sum(spec.units for spec in specs), unit=unit)
+    with titled(title):
+        tasks = runner.run(write_task, specs, phase, skip=passes.skips_left)
+    passes.account(runner, ready, [[done] for done in tasks], perf_counter() - start)
+    return [done.report.value.open() for done in tasks if done.report.value]
+
+
+def _revise_task(_: None, work: TaskContext, revise: Callable[[], Any]) -> None:
+    work.report.value = Pickled.packed(revise())
+
+
+def _stored(
+    passes: PassRunner, runner: PhaseRunner, inputs: Sequence[Input]
+) -> tuple[StageOutput, list[int]]:
+    """The records of the inputs, and how many each one gave."""
+    [mapped] = passes.map(runner, [ReadyPass.of(each, [Branch()]) for each in inputs])
+    return passes.finish(mapped), [sum(output.rows for output in own) for own in mapped.outputs]
+
+
+def _parts(inputs: Sequence[Input], runner: PhaseRunner) -> list[Input] | None:
+    """An input for each part of the output, or None if the parts go by the result's length."""
+    parts: list[Input] = []
+    for each in inputs:
+        data = each.data
+        if isinstance(data, StageOutput) and data.tracker is not runner.tracker:
+            return None
+        if isinstance(data, CountedSource):
+            if each.steps and data.count() < _USUAL_PARTS * _LEAST_RECORDS:
+                return None
+            parts += _by_length(each)
+        elif isinstance(data, Source):
+            splits = data.splits()
+            if (total := sum(split.size for split in splits)) < _USUAL_PARTS * _LEAST_BYTES:
+                return None
+            parts += _by_bytes(each, splits, min(total / _USUAL_PARTS, _MOST_BYTES))
+        else:
+            return None
+    return parts
+
+
+def _by_length(whole: Input) -> list[Input]:
+    source = whole.data
+    assert isinstance(source, CountedSource)
+    total = source.count()
+    count = max(min(-(-total // _LEAST_RECORDS), _USUAL_PARTS), -(-total // _MOST_RECORDS))
+    edges = pairwise(even_edges(total, count)) if total else ()
+    return [replace(whole, data=_Range(source, start, stop)) for start, stop in edges]
+
+
+def _by_bytes(whole: Input, splits: Sequence[Split], size: float) -> list[Input]:
+    groups: dict[float, list[Split]] = {}
+    for split, position in zip(splits, accumulate((s.size for s in splits), initial=0)):
+        groups.setdefault(position // size, []).append(split)
+    return [replace(whole, data=_Splits(group)) for group in groups.values()]

@@ -1,1 +1,0 @@
-from tests.remote_fixtures import s3  # noqa: F401
