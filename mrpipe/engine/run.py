@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from mrpipe.engine import context, nodes  # noqa: F401  (It registers the nodes' functions.)
+from mrpipe.engine import context, joining, nodes, sorting  # noqa: F401  (They register nodes.)
 from mrpipe.engine.collector import FewFullCollections
 from mrpipe.engine.failures import Failed, add_note, without_engine
 from mrpipe.engine.interpreter import Interpreter, RunOptions

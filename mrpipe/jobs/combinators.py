@@ -10,6 +10,7 @@ from mrpipe.code.bound import Bound
 from mrpipe.engine.executor import Executor
 from mrpipe.errors import UsageError
 from mrpipe.folds.fold import Fold
+from mrpipe.folds.getters import Getter, as_function
 from mrpipe.jobs.job import AnyJob, Job, KeepsKeys, Records, Step, chained, describe_call, plan_of
 from mrpipe.plan.nodes import Fanout, Loop
 from mrpipe.plan.stages import Cogroup, Map, Pair, Stage, if_kept, with_side, with_value
@@ -36,6 +37,7 @@ def mapreducer(
     combine: Callable[[K2, list[V2]], V2] | None = None,
     *,
     name: str | None = None,
+    order_by: Getter | None = None,
 ) -> Job[K, V, K2, R]:
     """The job that maps each record to pairs, groups them by key, and reduces each group.
 
@@ -54,9 +56,12 @@ def mapreducer(
     if combine is not None:
         check_reducer(combine, "combiner")
         names.append(name_of(combine))
+    order = None if order_by is None else as_function(order_by)
+    if order is not None:
+        names.append(f"order_by={name_of(order)}")
     if name is not None:
         names.append(f"name={name!r}")
-    return Job((Stage(str(title), map, reduce, combine),), f"mapreducer({', '.join(names)})")
+    return Job((Stage(str(title), map, reduce, combine, order),), f"mapreducer({', '.join(names)})")
 
 
 def mapreduce(

@@ -28,6 +28,8 @@ class Stage(Node):
     map: Map
     reduce: Reduce | None = None
     combine: Reduce | None = None
+    #: For a secondary sort: the function of a value by which each key's values are sorted.
+    order_by: Callable[[Any], Any] | None = None
 
     @property
     def shuffles(self) -> bool:

@@ -18,7 +18,7 @@ from mrpipe.errors import UsageError
 from mrpipe.jobs.job import Step, chained, describe, plan_of
 from mrpipe.plan.stages import Stage
 from mrpipe.text import counted, show
-from mrpipe.tracing import page, terminal
+from mrpipe.tracing import joining, page, sorting, terminal  # noqa: F401  (Two register nodes.)
 from mrpipe.tracing.brief import clipped
 from mrpipe.tracing.model import Item, StepTrace, origins
 from mrpipe.tracing.recording import Recorder

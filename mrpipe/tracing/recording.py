@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import singledispatch
 from itertools import count
 from typing import Any
 
@@ -20,7 +21,7 @@ from mrpipe.tracing.stage_recording import StageRecorder, Upstream
 
 
 @dataclass
-class _Flow:
+class Flow:
     """The items of the data between two steps, by position, since keys may repeat.
 
     Lazy data is not read ahead: `make` makes each item when a step first reads its record.
@@ -28,7 +29,7 @@ class _Flow:
 
     items: list[Item] = field(default_factory=list)
     make: Upstream = lambda _, key, text: Item(key, text)
-    nested: dict[Any, _Flow] = field(default_factory=dict)
+    nested: dict[Any, Flow] = field(default_factory=dict)
 
     def at(self, position: int, key: Any, text: str) -> Item:
         if position == len(self.items):
@@ -40,7 +41,7 @@ class _Flow:
         texts = enumerate(zip(data, map(brief, data.values())))
         return [Item(key, text, (self.at(position, key, text),)) for position, (key, text) in texts]
 
-    def inside(self, record: Item) -> _Flow:
+    def inside(self, record: Item) -> Flow:
         """The flow of the data that is the value of one record, as a side of a join is."""
         [whole] = record.sources
 
@@ -49,7 +50,7 @@ class _Flow:
                 return Origin((record.key, key), text, place=(*whole.place, position))
             return whole
 
-        return self.nested.setdefault(record.key, _Flow(make=make))
+        return self.nested.setdefault(record.key, Flow(make=make))
 
 
 class Recorder(Watcher):
@@ -57,17 +58,17 @@ class Recorder(Watcher):
 
     def __init__(self, splits: int) -> None:
         # A shuffle-free step runs only when a later one needs it, so steps are made at the end.
-        self._steps: list[Callable[[], StepTrace]] = []
-        self._splits, self._numbers = splits, count(1)
-        self._within: tuple[str, ...] = ()
-        self._flow = _Flow(make=lambda position, key, text: Origin(key, text, place=(position,)))
+        self.steps: list[Callable[[], StepTrace]] = []
+        self._splits, self.numbers = splits, count(1)
+        self.within: tuple[str, ...] = ()
+        self.flow = Flow(make=lambda position, key, text: Origin(key, text, place=(position,)))
         # For each fanout that is running: its input, and the items of the branches that have ended.
-        self._fanouts: list[tuple[_Flow, dict[str, list[Item]]]] = []
+        self._fanouts: list[tuple[Flow, dict[str, list[Item]]]] = []
 
     def record(self, plan: Plan, data: Any) -> tuple[dict[Any, Any], list[Item], list[StepTrace]]:
         """The plan's result, an item for each of its keys, and its steps."""
         result = run(plan, data, RunOptions(IN_CALLER, ignores_ties=True, watcher=self)).result
-        return result, self._flow.read(result), [make() for make in self._steps]
+        return result, self.flow.read(result), [make() for make in self.steps]
 
     def node(self, interpreter: Interpreter, node: Node, value: Value) -> Value:
         match node:
@@ -79,38 +80,38 @@ class Recorder(Watcher):
                 return self._call(interpreter, node, value)
             case Fanout():
                 return self._fanout(interpreter, node, value)
-        return run_node(node, interpreter, value)
+        return recording_function.dispatch(type(node))(node, self, interpreter, value)
 
     def part(self, interpreter: Interpreter, label: str, plan: Plan, value: Value) -> Value:
-        around, self._within = self._within, (*self._within, label)
+        around, self.within = self.within, (*self.within, label)
         kind, _, name = label.partition(" ")
         if kind == "branch":
-            self._flow = self._fanouts[-1][0]
+            self.flow = self._fanouts[-1][0]
         value = interpreter.run_plan(plan, value)
         if kind == "branch":
             result = interpreter.to_dict(value)
-            self._fanouts[-1][1][name], value = self._flow.read(result), Dataset.of(result)
-        self._within = around
+            self._fanouts[-1][1][name], value = self.flow.read(result), Dataset.of(result)
+        self.within = around
         return value
 
     def _stage(self, interpreter: Interpreter, stage: Stage, value: Value) -> Value:
         recorder = StageRecorder(stage, self._splits)
-        value = run_node(recorder.wrapped(stage, "split", self._flow.at), interpreter, value)
+        value = run_node(recorder.wrapped(stage, "split", self.flow.at), interpreter, value)
         return self._recorded(interpreter, recorder, value)
 
     def _cogroup(self, interpreter: Interpreter, node: Cogroup, value: Value) -> Value:
         given = interpreter.to_dict(value)
         sides = Results(sides_of(node, interpreter, Dataset.of(given)))
-        flows = {each.key: self._flow.inside(each) for each in self._flow.read(given)}
+        flows = {each.key: self.flow.inside(each) for each in self.flow.read(given)}
         recorder = StageRecorder(node.sides[0][1], self._splits)
         wrapped = [(name, recorder.wrapped(s, name, flows[name].at)) for name, s in node.sides]
         value = run_node(replace(node, sides=tuple(wrapped)), interpreter, sides)
         return self._recorded(interpreter, recorder, value)
 
     def _recorded(self, interpreter: Interpreter, recorder: StageRecorder, value: Value) -> Value:
-        stage, within, number = recorder.stage, self._within, next(self._numbers)
+        stage, within, number = recorder.stage, self.within, next(self.numbers)
         groups = recorder.reduced(interpreter.to_dict(value)) if stage.shuffles else []
-        self._steps.append(
+        self.steps.append(
             lambda: StepTrace(
                 "stage",
                 stage.name,
@@ -123,7 +124,7 @@ class Recorder(Watcher):
                 otherwise=recorder.otherwise,
             )
         )
-        self._flow = _Flow([row.made[0] for row in groups] if stage.shuffles else recorder.emitted)
+        self.flow = Flow([row.made[0] for row in groups] if stage.shuffles else recorder.emitted)
         return value
 
     def _call(self, interpreter: Interpreter, node: Call, value: Value) -> Value:
@@ -131,27 +132,33 @@ class Recorder(Watcher):
         if isinstance(value, Given):  # It holds no records, so the function's output is the input.
             return run_node(node, interpreter, value)
         given = interpreter.for_step(value)
-        split, whole = _gathered("dict", self._flow.read(given))
-        self._flow = _Flow(make=lambda _, key, text: Item(key, text, (whole,)))
-        self._add("call", name_of(node.function), [split], [Row(whole, self._flow.items)])
+        split, whole = _gathered("dict", self.flow.read(given))
+        self.flow = Flow(make=lambda _, key, text: Item(key, text, (whole,)))
+        self._add("call", name_of(node.function), [split], [Row(whole, self.flow.items)])
         return run_node(node, interpreter, Dataset.of(given))
 
     def _fanout(self, interpreter: Interpreter, node: Fanout, value: Value) -> Value:
-        self._fanouts.append((self._flow, {}))
+        self._fanouts.append((self.flow, {}))
         results = interpreter.to_dict(run_node(node, interpreter, value))
         splits, groups, nested = [], [], {}
         for name, records in self._fanouts.pop()[1].items():
             split, whole = _gathered(name, records)
             splits.append(split)
             groups.append(Row(whole, [Item(name, brief(results[name]), (whole,))]))
-            nested[name] = _Flow(records)
-        self._flow = _Flow(self._add("fanout", "fanout", splits, groups).outputs, nested=nested)
+            nested[name] = Flow(records)
+        self.flow = Flow(self._add("fanout", "fanout", splits, groups).outputs, nested=nested)
         return Dataset.of(results)
 
     def _add(self, kind: Any, name: str, splits: Sequence[Split], groups: list[Row]) -> StepTrace:
-        step = StepTrace(kind, name, self._within, splits, groups)
-        self._steps.append(lambda: step)
+        step = StepTrace(kind, name, self.within, splits, groups)
+        self.steps.append(lambda: step)
         return step
+
+
+@singledispatch
+def recording_function(node: Node, _: Recorder, interpreter: Interpreter, value: Value) -> Value:
+    """A node that moves records by itself registers here a function that runs and records it."""
+    return run_node(node, interpreter, value)
 
 
 def _gathered(name: str, records: list[Item]) -> tuple[Split, Item]:

@@ -1,0 +1,1 @@
+"""Running `join` and `using`."""

@@ -1,0 +1,1 @@
+"""Running `sort_by`, `take` and secondary sorts."""

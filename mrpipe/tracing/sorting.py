@@ -1,0 +1,1 @@
+"""Recording `sort_by` and `take`."""
