@@ -41,6 +41,7 @@ by_city = mapreducer(lambda _, row: [(row["city"], 1)], folds.count)
 rich = mapreducer(words, lambda *_: [{"b", "a"}, datetime.date(2020, 1, 2), decimal.Decimal("0.1")])
 opaque = mapreducer(words, lambda *_: object)
 numbers = map_values(int)
+two_steps = numbers | map_values(lambda n: 1 / n)
 alike = mapreducer(words, lambda *_: [{1: "number", "1": "text"}])
 quits = map_values(lambda _: sys.exit(0))
 def noon(*_):
@@ -196,6 +197,7 @@ def test_values_take_their_obvious_json_form(mrpipe):
         (["jobs.py:same", ".", "--reader", "files", "--rejects", "new/bad"], "another path"),
         (["jobs.py:same", "a.txt", "--rejects", "b.csv", "-o", "b.csv"], "another path"),
         (["jobs.py:same", "a.txt", "--rejects", "a.csv/bad"], "a.csv"),
+        (["jobs.py:same", "orders=a.csv"], "does not start with a cogroup"),
         (["jobs.py:joined", "orders=a.csv", "a.txt"], "Name all the inputs"),
         (["jobs.py:joined", "orders=a.csv", "folk=a.csv"], "'people'"),
     ],
@@ -373,12 +375,21 @@ def test_rejects_never_replace_a_device(mrpipe):
     assert Path("pipe").is_fifo()
 
 
+@pytest.mark.parametrize("options", [[], ["--workers", 2]])
+def test_a_line_that_fails_in_a_later_step_is_rejected_as_the_file_had_it(mrpipe, options):
+    saved("a.txt", "2\n00\nx\n")
+    done = mrpipe("run", "jobs.py:two_steps", "a.txt", "--rejects", "bad", *options)
+    assert values(done) == [0.5]
+    assert Path("bad").read_text() == "00\nx\n"
+    assert [entry["value"] for entry in logged("bad.log")] == [0, "x"]
+
+
 def test_records_that_fail_after_a_shuffle_are_in_the_log(mrpipe):
     done = mrpipe("run", "jobs.py:lengths", "a.txt", "--rejects", "bad.txt")
     assert "only bad.txt.log has 2 skipped records" in done.stderr
     log = logged("bad.txt.log")
-    assert [entry["key"] for entry in log] == ["or", "not"]
-    assert all("ZeroDiv" in entry["error"] for entry in log)
+    assert [(entry["key"], entry["value"]) for entry in log] == [("or", 1), ("not", 1)]
+    assert all("map_values" in entry["stage"] and "ZeroDiv" in entry["error"] for entry in log)
 
 
 def test_compressed_logs_with_bad_lines_become_one_csv_and_a_file_of_rejects(mrpipe, processes):
@@ -398,6 +409,9 @@ def test_compressed_logs_with_bad_lines_become_one_csv_and_a_file_of_rejects(mrp
         for hits in groups
     ]
     assert Path("bad.jsonl").read_text().splitlines() == bad
+    unparsed, failed = logged("bad.jsonl.log")
+    assert (unparsed["stage"], unparsed["value"]) == ("reading", bad[0])
+    assert failed["value"] == json.loads(bad[1])
 
     saved("mended.jsonl", Path("bad.jsonl").read_text().replace("null", "7"))
     again = mrpipe("run", "jobs.py:traffic", "mended.jsonl", "--skip", 1)
@@ -408,7 +422,7 @@ def test_compressed_logs_with_bad_lines_become_one_csv_and_a_file_of_rejects(mrp
     into = to_csv("python.csv", key=("path", "status"), single=True)
     run = job.run(read_jsonl("logs"), skip=2, into=into, executor=processes)
     assert Path("python.csv").read_bytes() == Path("out.csv").read_bytes()
-    assert len(run.skipped) == 2
+    assert [record.value for record in run.skipped] == [bad[0], json.loads(bad[1])]
 
 
 def test_a_partitioned_parquet_folder_gives_duckdbs_totals(mrpipe):

@@ -17,6 +17,7 @@ from mrpipe.engine.executor import Executor, Options
 from mrpipe.errors import UsageError
 from mrpipe.io.sink import Sink
 from mrpipe.jobs.job import AnyJob, Job
+from mrpipe.plan.stages import Stage
 from mrpipe.text import counted, printable, show
 
 if TYPE_CHECKING:
@@ -34,7 +35,13 @@ def perform(arguments: Namespace) -> list[str]:
             "'-' does not stand for stdin or stdout. Give a path, or no -o to print the result."
         )
     command = {"run": _run, "trace": _trace, "check": _check}[arguments.command]
-    return command(arguments, _load_job(arguments.job), read_inputs(arguments))
+    job, inputs = _load_job(arguments.job), read_inputs(arguments)
+    if "" not in inputs and job.plan and isinstance(job.plan[0], Stage):
+        raise UsageError(
+            f"{show(arguments.inputs[0])} is no path, so it is taken as NAME=PATH, but the job "
+            "does not start with a cogroup. Give the paths without names."
+        )
+    return command(arguments, job, inputs)
 
 
 def _run(arguments: Namespace, job: AnyJob, inputs: Inputs) -> list[str]:
