@@ -2,34 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, islice
 from typing import NamedTuple, TypeVar
 
 from mrpipe.text import counted
 from mrpipe.tracing.brief import brief, clipped
-from mrpipe.tracing.model import Item, Row, Split, StepTrace
+from mrpipe.tracing.model import Item, Partition, Row, Split, StepTrace
 
 T = TypeVar("T")
 
-_MOST_SPLITS = 6
+_MOST_REDUCERS = 12
+
+
+class Gap(NamedTuple):
+    """Stands in the place of things that are left out."""
+
+    size: int
+    noun: str
+
+    def __str__(self) -> str:
+        return f"... {counted(self.size, self.noun)}"
 
 
 class Excerpt(NamedTuple):
-    """A step, and the part of it to show. `skipped` steps come just before it."""
+    """A step, and the items of it to show. `skipped` steps come just before it.
+
+    Its methods give a list of the step as it is to be shown: with a gap for each run left out.
+    """
 
     step: StepTrace
-    shown: StepTrace
+    shown: set[Item]
     skipped: int
+
+    def items(self, items: Sequence[Item], noun: str) -> list[Item | Gap]:
+        return _with_gaps(items, self.shown.__contains__, noun)
+
+    def rows(self, rows: Sequence[Row], noun: str) -> list[Row | Gap]:
+        return _with_gaps(rows, lambda row: row.item in self.shown, noun)
+
+    def splits(self) -> list[Split | Gap]:
+        return _with_gaps(self.step.splits, lambda s: self._has(s.rows) or not s.rows, "split")
+
+    def partitions(self) -> list[tuple[int, Partition] | Gap]:
+        numbered = list(enumerate(self.step.partitions))
+        few = len(numbered) <= _MOST_REDUCERS
+        return _with_gaps(numbered, lambda each: few or self._has(each[1].groups), "reducer")
+
+    def _has(self, rows: Sequence[Row]) -> bool:
+        return any(row.item in self.shown for row in rows)
 
 
 def excerpts(steps: Sequence[StepTrace], most_steps: int, most_lines: int) -> list[Excerpt]:
-    """The first and last steps. One that needs more than `most_lines` is cut well below that."""
+    """The first and last steps. One that needs more than `most_lines` is cut well below that.
+
+    They are chosen from the end, so that a step shows what the next one is seen to take.
+    """
     chosen = _ends(range(len(steps)), most_steps)
-    return [
-        Excerpt(steps[index], _shown(steps[index], most_lines), index - before - 1)
-        for before, index in zip([-1, *chosen], chosen)
-    ]
+    found, wanted = [], set[Item]()
+    for before, index in reversed(list(zip([-1, *chosen], chosen))):
+        step = steps[index]
+        shown = _shown(step, wanted, most_lines)
+        records = (row.item for split in step.splits for row in split.rows if row.item in shown)
+        wanted.update(source for record in records for source in record.sources)
+        found.append(Excerpt(step, shown, index - before - 1))
+    return found[::-1]
 
 
 def heading(step: StepTrace) -> tuple[str, str]:
@@ -45,11 +82,17 @@ def costs(step: StepTrace) -> list[tuple[str, str]]:
     shuffled = f"{step.shuffled:,}"
     if step.combines:
         shuffled += f" with the combiner, {step.pairs:,} without"
-    measures = [("pairs shuffled", shuffled), ("replication rate", f"{step.replication:.2f}")]
+    rate = f"{step.replication:.2g}" if step.replication < 0.1 else f"{step.replication:.2f}"
+    measures = [("pairs shuffled", shuffled), ("replication rate", rate)]
     if largest := step.largest:
         size = f"{counted(largest.pairs, 'value')} for key {brief(largest.key)}"
         after = f", {largest.shuffled:,} once combined" if step.combines else ""
         measures.append(("largest reducer", size + after))
+    if loads := step.loads:
+        if len(loads) <= _MOST_REDUCERS:
+            measures.append(("pairs for each reducer", " | ".join(f"{n:,}" for n in loads)))
+        else:
+            measures.append(("pairs for each reducer", f"{min(loads):,} to {max(loads):,}"))
     return measures
 
 
@@ -59,62 +102,93 @@ def notes(excerpt: Excerpt) -> Iterator[str]:
     if step.kind == "call":
         yield "A plain function takes the whole dict, so any output may come from any record."
     if step.otherwise:
-        output, other = next(iter(step.otherwise.items()))
+        output, right = next(iter(step.otherwise.items()))
         yield (
-            f"The cuts change {counted(len(step.otherwise), 'result')}: these splits give {other} "
-            f"for {brief(output.key)}, and a normal run gives {output.text}, which is shown. "
-            "Unless that is rounding, the combiner is not lawful."
+            f"The combiner is not lawful: it makes {counted(len(step.otherwise), 'result')} wrong. "
+            f"For {brief(output.key)}, these splits give {output.text}, and a run without the "
+            f"combiner gives {right}. The result and any later steps come from a normal run, "
+            "which cuts elsewhere."
         )
-    whole, shown = _sizes(step), _sizes(excerpt.shown)
     missing = [
-        f"{size - shown[noun]:,} of {counted(size, noun)}"
-        for noun, size in whole.items()
-        if size > shown[noun]
+        f"{left_out:,} of {counted(len(items), noun)}"
+        for noun, items in _by_noun(step).items()
+        if (left_out := sum(item not in excerpt.shown for item in items))
     ]
     if missing:
         yield f"Left out: {', '.join(missing)}."
+
+
+def verdict(step: StepTrace, output: Item) -> str:
+    """What to write beside an output, if it is wrong."""
+    right = step.otherwise.get(output)
+    return "" if right is None else f"wrong: {right} without the combiner"
 
 
 def skipped_note(excerpt: Excerpt) -> str:
     return f"Left out: {counted(excerpt.skipped, 'step')}."
 
 
-def _sizes(step: StepTrace) -> dict[str, int]:
+def _by_noun(step: StepTrace) -> dict[str, list[Item]]:
+    rows = [row for split in step.splits for row in split.rows]
     return {
-        "split": len(step.splits),
-        "record": step.records,
-        "pair": step.pairs,
-        "combined pair": sum(len(split.combined) for split in step.splits),
-        "output": sum(len(row.made) for row in step.groups),
+        "record": [row.item for row in rows],
+        "pair": [pair for row in rows for pair in row.made],
+        "combined pair": [item for split in step.splits for item in split.combined],
+        "output": [item for row in step.groups for item in row.made],
     }
 
 
-def _shown(step: StepTrace, most: int) -> StepTrace:
-    """The first records of each split and their first pairs, followed through to their outputs."""
-    left = sum(len(row.made) or 1 for split in step.splits for row in split.rows)
-    if max(left, len(step.splits), len(step.outputs)) <= most:
-        return step
-    chosen = _ends(step.splits, _MOST_SPLITS)
-    lines = max(most // 2 // len(chosen), 1)
-    splits = [_start_of(split, lines) for split in chosen]
-    sent = set(replace(step, splits=splits, groups=()).items())
-    groups = [row for row in step.groups if _reached(row.item, sent) or not row.item.sources]
-    groups = [Row(item, made[: most // 2]) for item, made in groups[:most]]
-    return replace(step, splits=splits, groups=groups)
+def _shown(step: StepTrace, wanted: set[Item], most: int) -> set[Item]:
+    """Some outputs, each with a way back to a record, and then more ways while there is room."""
+    rows = [row for split in step.splits for row in split.rows]
+    if max(sum(len(row.made) or 1 for row in rows), len(step.outputs)) <= most:
+        return set(step.items())
+    own, records = set(step.items()), {row.item for row in rows}
+    shown, room = set[Item](), most // 2
+
+    def follow(item: Item, width: int) -> None:
+        nonlocal room
+        if item not in shown and not records.isdisjoint([item, *item.sources[:1]]):
+            room -= 1  # It is a record or a pair.
+        shown.add(item)
+        for number, source in enumerate(item.sources[:width]):
+            if source in own and (number == 0 or room > 0):
+                follow(source, width)
+
+    ends = _most_telling(step, wanted, most)
+    for width in (1, 3, most // 4):
+        for item in ends:
+            follow(item, width)
+    # A record that is shown also shows its other pairs, if they go to a group that is shown.
+    target = {source: item for item in own - records for source in item.sources}
+    for pair in (pair for row in rows if row.item in shown for pair in row.made[:8]):
+        way = [pair, target[pair]] if step.combines else [pair]
+        if room > -most // 4 and pair not in shown and target.get(way[-1]) in shown:
+            shown.update(way)
+            room -= 1
+    # Two records that lead nowhere stand for the rest, such as the lines that a search passes over.
+    return shown | set(islice((row.item for row in rows if not row.made), 2))
 
 
-def _start_of(split: Split, lines: int) -> Split:
-    rows, room = [], lines
-    for record, pairs in split.rows[:lines]:
-        if room > 0:
-            rows.append(Row(record, pairs[: min(room, max(lines // 2, 1))]))
-            room -= len(rows[-1].made) or 1
-    kept = {pair for row in rows for pair in row.made}
-    return Split(split.name, rows, [item for item in split.combined if _reached(item, kept)])
+def _most_telling(step: StepTrace, wanted: set[Item], most: int) -> list[Item]:
+    """Wrong outputs, and what the next step shows. Or else the first, and the largest group's."""
+    asked = [*step.otherwise, *(item for item in step.items() if item in wanted)]
+    if asked:
+        return list(dict.fromkeys(asked))[: most // 2]
+    largest = max(step.groups, key=lambda row: len(row.item.sources), default=None)
+    return [*step.outputs[: most // 6], *(largest.made[:1] if largest else ())]
 
 
-def _reached(item: Item, shown: set[Item]) -> bool:
-    return not shown.isdisjoint(item.sources)
+def _with_gaps(things: Sequence[T], is_shown: Callable[[T], bool], noun: str) -> list[T | Gap]:
+    """
+    >>> [str(each) for each in _with_gaps("aBBcB", str.islower, "letter")]
+    ['a', '... 2 letters', 'c', '... 1 letter']
+    """
+    found: list[T | Gap] = []
+    for shown, run in groupby(things, is_shown):
+        alike = list(run)
+        found += alike if shown else [Gap(len(alike), noun)]
+    return found
 
 
 def _ends(things: Sequence[T], most: int) -> Sequence[T]:

@@ -105,6 +105,9 @@ document.querySelectorAll(".mr-trace:not([data-live])").forEach((root) => {
       mark(element, to.moment, behind.has(to) || ahead.has(from));
     }
     moments.forEach((column, index) => {
+      // The reducers' loads, and the marks of what is left out, appear with their column.
+      const parts = all(`:is(.mr-load, .mr-more)[data-column="${column.dataset.column}"]`, column.parentElement);
+      parts.forEach((part) => part.classList.toggle("mr-later", index >= last));
       column.classList.toggle("mr-later", index >= last);
       column.classList.toggle("mr-now", index + 1 === position);
     });

@@ -47,12 +47,24 @@ class Reducer(NamedTuple):
     shuffled: int
 
 
+class Partition(NamedTuple):
+    """The groups that go to one reducer."""
+
+    groups: Sequence[Row]
+
+    @property
+    def load(self) -> int:
+        """How many pairs cross the shuffle to it."""
+        return sum(len(group.sources) for group, _ in self.groups)
+
+
 @dataclass(frozen=True, eq=False)
 class StepTrace:
     """A stage, a plain function's call, or the gathering of a fanout's results.
 
-    `within` names the rounds and branches around it. `otherwise` holds the outputs that these
-    splits would change, because the combiner is not quite lawful, with what they would be.
+    `within` names the rounds and branches around it. `otherwise` holds the outputs that an unlawful
+    combiner makes wrong, each with what it is without the combiner. `partitions` holds the same
+    groups as `groups`, by reducer, if the trace was given a number of reducers.
     """
 
     kind: Literal["stage", "call", "fanout"]
@@ -64,6 +76,7 @@ class StepTrace:
     shuffles: bool = False
     combines: bool = False
     otherwise: dict[Item, str] = field(default_factory=dict, repr=False)
+    partitions: Sequence[Partition] = field(default=(), repr=False)
 
     @property
     def records(self) -> int:
@@ -90,6 +103,11 @@ class StepTrace:
         """The first of the keys with the most pairs."""
         reducers = (self._reducer(group) for group, _ in self.groups if self.shuffles)
         return max(reducers, key=attrgetter("pairs"), default=None)
+
+    @property
+    def loads(self) -> list[int]:
+        """How many pairs each reducer gets."""
+        return [partition.load for partition in self.partitions]
 
     @property
     def outputs(self) -> list[Item]:

@@ -6,16 +6,28 @@ Users' text reaches the page only through `escape`, and never enters a script.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from html import escape
 from importlib.resources import files
 from string import Template
-from typing import Any
+from typing import Any, TypeVar
 
 from mrpipe.text import counted
 from mrpipe.tracing.brief import brief, clipped
-from mrpipe.tracing.excerpts import Excerpt, costs, excerpts, heading, notes, skipped_note
-from mrpipe.tracing.model import Item, Origin, Row, Split, StepTrace
+from mrpipe.tracing.excerpts import (
+    Excerpt,
+    Gap,
+    costs,
+    excerpts,
+    heading,
+    notes,
+    skipped_note,
+    verdict,
+)
+from mrpipe.tracing.model import Item, Origin, Partition, Row, Split, StepTrace
+
+T = TypeVar("T")
 
 _HUES = [255, 55, 150, 325, 20, 200, 100, 290, 175, 350, 125, 225]
 
@@ -51,9 +63,12 @@ class _Painter:
     """Writes the shown steps. Items are numbered for the script, and coloured by their keys."""
 
     def __init__(self, steps: Sequence[StepTrace], shown: Sequence[Excerpt]) -> None:
-        items = (item for excerpt in shown for item in excerpt.shown.items())
+        items = (
+            item for excerpt in shown for item in excerpt.step.items() if item in excerpt.shown
+        )
         self.numbers = {item: number for number, item in enumerate(items)}
         self.links = _links(steps, self.numbers)
+        self.verdicts = {item: verdict(e.step, item) for e in shown for item in e.step.otherwise}
         self.hues: dict[Any, int] = {}
         self.painted: dict[Item, int | None] = {}
 
@@ -68,29 +83,45 @@ class _Painter:
             _tag("head", _text("kind", kind), _text("name", name), _tag("costs", *measures)),
             *(_text("note", note) for note in notes(excerpt)),
             *(_column(number, *column) for number, column in enumerate(_columns(step))),
-            _tag("splits", *map(self._split, excerpt.shown.splits)),
-            _tag("groups", *(self._group(row, step.shuffles) for row in excerpt.shown.groups)),
+            _tag("splits", *_each(partial(self._split, excerpt), excerpt.splits(), 0)),
+            _tag("groups", *self._reduce_side(excerpt)),
         )
 
-    def _split(self, split: Split) -> str:
-        rows = (
-            self._row(self._item(record, 0, self.painted.get(record.sources[0])), pairs, 1)
-            for record, pairs in split.rows
-        )
+    def _split(self, excerpt: Excerpt, split: Split) -> str:
+        def row(row: Row) -> str:
+            record = self._item(row.item, 0, self.painted.get(row.item.sources[0]))
+            return _tag("row", record, self._stack(excerpt.items(row.made, "pair"), 1))
+
         return _tag(
             "split",
             _text("label", clipped(split.name, 30)),
-            _tag("rows", *rows),
-            _tag("stack", *(self._item(item, 2, self._hue(item)) for item in split.combined)),
+            _tag("rows", *_each(row, excerpt.rows(split.rows, "record"), 0)),
+            self._stack(excerpt.items(split.combined, "pair"), 2),
         )
 
-    def _group(self, row: Row, keyed: bool) -> str:
-        hue = self._hue(row.item) if keyed else None
-        return self._row(self._item(row.item, 3, hue), row.made, 4)
+    def _reduce_side(self, excerpt: Excerpt) -> list[str]:
+        step, most = excerpt.step, max(excerpt.step.loads, default=0)
 
-    def _row(self, first: str, made: Sequence[Item], column: int) -> str:
-        items = (self._item(item, column, self._hue(item)) for item in made)
-        return _tag("row", first, _tag("stack", *items))
+        def group(row: Row) -> str:
+            first = self._item(row.item, 3, self._hue(row.item) if step.shuffles else None)
+            return _tag("row", first, self._stack(excerpt.items(row.made, "output"), 4))
+
+        def reducer(numbered: tuple[int, Partition]) -> str:
+            number, partition = numbered
+            label = f"reducer {number}: {counted(partition.load, 'pair')}"
+            meter = (
+                f'<div class="mr-meter" style="--full:{partition.load / (most or 1):.0%}"></div>'
+            )
+            groups = _each(group, excerpt.rows(partition.groups, "key"), 3)
+            return _tag("reducer", _tag("load", label, meter, column=3), *groups)
+
+        if step.partitions:
+            return _each(reducer, excerpt.partitions(), 3)
+        return _each(group, excerpt.rows(step.groups, "key"), 3)
+
+    def _stack(self, items: Sequence[Item | Gap], column: int) -> str:
+        drawn = _each(lambda item: self._item(item, column, self._hue(item)), items, column)
+        return _tag("stack", *drawn)
 
     def _hue(self, item: Item) -> int:
         number = len(self.hues)  # Past the chosen hues, the golden angle keeps neighbours apart.
@@ -106,6 +137,9 @@ class _Painter:
         if item.sources and isinstance(origin := item.sources[0], Origin):
             attributes["place"] = " ".join(map(str, origin.place))
             parts.append(_text("origin", brief(origin.key), "template"))
+        if item in self.verdicts:
+            attributes["wrong"] = "true"
+            parts += [" ", _text("verdict", self.verdicts[item], "span")]
         colour = "" if hue is None else f' style="--hue:{hue};--tint:1"'
         return f'<button class="mr-item"{_data(attributes)}{colour}>{"".join(parts)}</button>'
 
@@ -126,12 +160,26 @@ def _columns(step: StepTrace) -> list[tuple[str, str | None]]:
     combine = f"Within each split, the pairs of one key are combined: {step.shuffled:,} remain."
     shuffle = f"The shuffle brings equal keys together, in {groups}."
     reduce = f"The reducer turns each group into one value: {outputs}."
+    if loads := step.loads:
+        shuffle = (
+            f"Each key goes to one of {counted(len(loads), 'reducer')}. "
+            f"The busiest gets {max(loads):,} of {counted(sum(loads), 'pair')}."
+        )
+    if step.otherwise:
+        reduce += f" The combiner has made {len(step.otherwise):,} wrong."
     return [
         ("splits", f"The input is {records}, cut into {counted(len(step.splits), 'split')}."),
         ("map", f"The mapper takes one record at a time, and emits {pairs} in all."),
         ("combine", combine) if step.combines else ("no combiner", None),
         ("shuffle", shuffle) if step.shuffles else ("no shuffle", None),
         ("reduce", reduce) if step.shuffles else ("no reducer", None),
+    ]
+
+
+def _each(draw: Callable[[T], str], things: Sequence[T | Gap], column: int) -> list[str]:
+    return [
+        _tag("more", str(each), column=column) if isinstance(each, Gap) else draw(each)
+        for each in things
     ]
 
 

@@ -5,20 +5,19 @@ learns from its arguments what it was given.
 
 A stage that combines must give what a normal run gives, and a normal run cuts where it likes. So it
 runs with only its mapper wrapped, and copies of its pairs then go through the engine again, in the
-splits that the trace shows. No mapper is called twice.
+splits that the trace shows, and once more with no combiner, to see which outputs the combiner makes
+wrong. No mapper is called twice.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from itertools import count, pairwise
 from typing import Any
 
 from mrpipe.code.introspection import is_frozen
-from mrpipe.code.snapshots import same
 from mrpipe.engine.failures import add_note
 from mrpipe.engine.interpreter import IN_CALLER, RunOptions
 from mrpipe.engine.run import run
@@ -28,6 +27,7 @@ from mrpipe.plan.stages import Pair, Stage, pairs_of
 from mrpipe.text import counted, printable
 from mrpipe.tracing.brief import brief
 from mrpipe.tracing.model import Item, Row, Split
+from mrpipe.tracing.rounding import differ, noise
 
 # Finds where a record came from, given its position, key and text.
 Upstream = Callable[[int, Any, str], Item]
@@ -66,13 +66,18 @@ class StageRecorder:
 
     def reduced(self, output: dict[Any, Any]) -> list[Row]:
         """The reduce side of the picture, given what the engine made of the wrapped stage."""
-        again = self._combine_again() if self.stage.combines else None
+        plain = {}
+        if self.stage.combines:
+            plain = self._without_combiner()  # First, since a combiner may change its values.
+            output = self._combine_again()
         groups = []
         for key, value in output.items():
             item = Item(key, brief(value), (self.groups[key],))
             groups.append(Row(self.groups[key], [item]))
-            if again is not None and _differs(item.text, value, again[key]):
-                self.otherwise[item] = brief(again[key])
+            if key in plain and differ(value, *plain[key]):
+                right = brief(plain[key][0])
+                if right != item.text or right.endswith("..."):  # Else it is past the sixth digit.
+                    self.otherwise[item] = right
         return groups
 
     def cut(self) -> list[Split]:
@@ -83,18 +88,10 @@ class StageRecorder:
         made.append(pair := Item(key, brief(value), (record,)))
         self.emitted.append(pair)
         if self.stage.combines:
-            self._copies[-1].append((key, (pair, self._copy(value))))
+            self._copies[-1].append((key, (pair, _copy(value, self._memo))))
         elif self.stage.reduce is not None:
             return key, (pair, value)
         return key, value
-
-    def _copy(self, value: Any) -> Any:
-        """So that a combiner which changes its values cannot reach the result a second time."""
-        try:
-            return value if is_frozen(value) else deepcopy(value, self._memo)
-        except Exception:
-            self._memo.clear()  # It may hold half a copy.
-            return value
 
     def _combine(self, key: Any, tagged: Tagged) -> tuple[Item, Any]:
         pairs, values = zip(*tagged)
@@ -113,17 +110,38 @@ class StageRecorder:
         self.groups[key] = Item(key, brief(values), tuple(item for item, _ in tagged))
         return reduce.complete(values) if isinstance(reduce, Fold) else reduce(key, values)
 
-    def _combine_again(self) -> dict[Any, Any]:
-        stage = Stage(self.stage.name, lambda _, pairs: pairs, self._reduce, self._combine)
+    def _without_combiner(self) -> dict[Any, tuple[Any, float]]:
+        """Each key's result from all its values at once, and how far rounding could move it."""
+        reduce, memo = self.stage.reduce, dict[int, Any]()
+        assert reduce is not None
+
+        def whole(key: Any, tagged: Tagged) -> tuple[Any, float]:
+            values = [_copy(value, memo) for _, value in tagged]
+            rounding = noise(values)
+            try:
+                if isinstance(reduce, Fold):
+                    return reduce.complete([reduce.summarize(values)]), rounding
+                return reduce(key, values), rounding
+            except Exception as error:  # The reducer takes only what the combiner makes.
+                return error, rounding
+
+        return self._again(whole, None)
+
+    def _again(self, reduce: Any, combine: Any) -> dict[Any, Any]:
+        stage = Stage(self.stage.name, lambda _, pairs: pairs, reduce, combine)
         cut = ending_at(_edges(len(self._copies), self.splits))
         options = RunOptions(IN_CALLER, ignores_ties=True, cut=lambda _: cut)
+        return run((stage,), dict(enumerate(self._copies)), options).result  # type: ignore[no-any-return]
+
+    def _combine_again(self) -> dict[Any, Any]:
         try:
-            return run((stage,), dict(enumerate(self._copies)), options).result  # type: ignore[no-any-return]
+            return self._again(self._reduce, self._combine)
         except Exception as error:
             add_note(
                 error,
-                f"mrpipe: {printable(stage.name)} works in a normal run, and fails when cut into "
-                f"{counted(self.splits, 'split')}. mrpipe.testing.check finds the law it breaks.",
+                f"mrpipe: {printable(self.stage.name)} works in a normal run, and fails when cut "
+                f"into {counted(self.splits, 'split')}. "
+                "mrpipe.testing.check finds the law it breaks.",
             )
             raise
 
@@ -139,8 +157,10 @@ def _edges(total: int, splits: int) -> list[int]:
     return [0, *(-(-total * number // splits) for number in range(1, splits + 1))]
 
 
-def _differs(text: str, value: Any, other: Any) -> bool:
-    """Whether a reader would see a difference, and it is more than an address in a `repr`."""
-    with suppress(Exception):
-        return text != brief(other) and not same(value, other)
-    return False
+def _copy(value: Any, memo: dict[int, Any]) -> Any:
+    """So that a function which changes its values cannot reach the result a second time."""
+    try:
+        return value if is_frozen(value) else deepcopy(value, memo)
+    except Exception:
+        memo.clear()  # It may hold half a copy.
+        return value

@@ -11,8 +11,17 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 
 from mrpipe.tracing.brief import brief, clipped
-from mrpipe.tracing.excerpts import Excerpt, costs, excerpts, heading, notes, skipped_note
-from mrpipe.tracing.model import Item, StepTrace
+from mrpipe.tracing.excerpts import (
+    Excerpt,
+    Gap,
+    costs,
+    excerpts,
+    heading,
+    notes,
+    skipped_note,
+    verdict,
+)
+from mrpipe.tracing.model import Item, Row, StepTrace
 
 # ASCII, which any terminal and any pipe can take.
 _RULES = box.Box("    \n    \n -- \n    \n    \n    \n    \n    \n", ascii=True)
@@ -47,27 +56,58 @@ def _paragraphs(excerpt: Excerpt) -> Iterator[RenderableType]:
     if step.kind == "stage":
         yield _map_side(excerpt)
     if step.shuffles:
-        rows = [(brief(group.key), group.text, made.text) for group, [made] in excerpt.shown.groups]
-        yield _table(["key", "shuffle", "reduce"], rows)
+        yield _reduce_side(excerpt)
     elif step.kind != "stage":
-        given = [_record(row.item) for split in excerpt.shown.splits for row in split.rows]
-        made = [_record(item) for row in excerpt.shown.groups for item in row.made]
-        yield _table(["takes", "gives"], list(zip_longest(given, made, fillvalue="")))
+        given = excerpt.items([row.item for split in step.splits for row in split.rows], "record")
+        columns = map(_record, given), map(_record, excerpt.items(step.outputs, "output"))
+        yield _table(["takes", "gives"], list(zip_longest(*columns, fillvalue="")))
     if lines := [*(f"{name}: {value}" for name, value in costs(step)), *notes(excerpt)]:
         yield "\n".join(lines)
 
 
 def _map_side(excerpt: Excerpt) -> Table:
     rows: list[tuple[str, ...]] = []
-    for split in excerpt.shown.splits:
+    for split in excerpt.splits():
+        if isinstance(split, Gap):
+            rows.append((str(split),))
+            continue
         records, pairs = [], []
-        for record, made in split.rows:
-            records += [_record(record), *[""] * (len(made) - 1)]
-            pairs += [_record(pair) for pair in made] or ["-"]
-        columns = [[clipped(split.name, 30)], records, pairs, map(_record, split.combined)]
-        rows += zip_longest(*columns, fillvalue="")
+        for row in excerpt.rows(split.rows, "record"):
+            if isinstance(row, Gap):
+                record, made = str(row), [""]
+            else:
+                record, made = _record(row.item), [*map(_record, excerpt.items(row.made, "pair"))]
+            records += [record, *[""] * (len(made) - 1)]
+            pairs += made or ["-"]
+        combined = map(_record, excerpt.items(split.combined, "pair"))
+        rows += zip_longest([clipped(split.name, 30)], records, pairs, combined, fillvalue="")
     headings = ["", "record", "map", "combine"][: 4 if excerpt.step.combines else 3]
     return _table(headings, [row[: len(headings)] for row in rows])
+
+
+def _reduce_side(excerpt: Excerpt) -> Table:
+    step = excerpt.step
+    headings = ["key", "shuffle", "reduce", *([""] if step.otherwise else [])]
+    if not step.partitions:
+        return _table(headings, _groups(excerpt, step.groups))
+    rows: list[list[str]] = []
+    for each in excerpt.partitions():
+        if isinstance(each, Gap):
+            rows.append([str(each)])
+        else:
+            groups = _groups(excerpt, each[1].groups) or [["-"]]
+            names = [f"reducer {each[0]}", *[""] * (len(groups) - 1)]
+            rows += ([name, *cells] for name, cells in zip(names, groups))
+    return _table(["", *headings], rows)
+
+
+def _groups(excerpt: Excerpt, groups: Sequence[Row]) -> list[list[str]]:
+    def cells(group: Item, made: Sequence[Item]) -> list[str]:
+        verdicts = filter(None, (verdict(excerpt.step, item) for item in made))
+        return [brief(group.key), group.text, ", ".join(item.text for item in made), *verdicts]
+
+    rows = excerpt.rows(groups, "key")
+    return [[str(row)] if isinstance(row, Gap) else cells(*row) for row in rows]
 
 
 def _table(headings: list[str], rows: Sequence[Sequence[str]]) -> Table:
@@ -78,5 +118,5 @@ def _table(headings: list[str], rows: Sequence[Sequence[str]]) -> Table:
     return table
 
 
-def _record(item: Item) -> str:
-    return f"{brief(item.key)}: {item.text}"
+def _record(item: Item | Gap) -> str:
+    return str(item) if isinstance(item, Gap) else f"{brief(item.key)}: {item.text}"

@@ -189,3 +189,22 @@ def test_joiners_that_spell_something_read_as_typed(page):
     page.set_content(trace(map_values(tuple), {"a\u200db": typed}).html())
     shown = ", ".join(f"'{text}'" for text in typed)
     assert page.locator(".mr-item").last.text_content() == rf"'a\u200db' ({shown})"
+
+
+def test_reducers_and_wrong_results_appear_at_their_steps(page):
+    def average(_, marks):
+        return sum(marks) / len(marks)
+
+    job = mapreducer(lambda _, mark: [(1, mark)], average, average)
+    page.set_content(trace(job, dict(enumerate([9, 4, 8, 7, 10])), reducers=2).html())
+    loads = page.locator(".mr-load").all_inner_texts()
+    assert loads == [
+        "reducer 0: 0 pairs",
+        "reducer 1: 3 pairs",
+    ]
+    seen = []
+    for _ in range(5):
+        page.keyboard.press("PageDown")
+        seen.append([page.locator(part).last.is_visible() for part in (".mr-load", ".mr-verdict")])
+    assert seen == [[False, False]] * 3 + [[True, False], [True, True]]
+    assert page.locator("[data-wrong]").text_content() == "1 8.0 wrong: 7.6 without the combiner"

@@ -1,6 +1,7 @@
 import threading
 from collections import Counter
 from random import Random
+from statistics import fmean
 
 import numpy as np
 import pytest
@@ -134,11 +135,68 @@ def test_a_nearly_lawful_combiner_gives_a_normal_runs_bits(tmp_path):
         assert trace(job, data).result == job(data)
 
 
-def test_an_unlawful_combiner_is_pointed_out():
-    job, data = mapreducer(one_key, average, average), dict(enumerate([1, 1, 10]))
-    traced = trace(job, data, splits=2)
-    assert traced.result == job(data) == {"all": 4.0}
-    assert "these splits give 5.5 for 'all', and a normal run gives 4.0" in str(traced)
+def test_an_average_of_averages_is_drawn_as_computed_and_marked_wrong():
+    job, data = mapreducer(one_key, average, average), dict(enumerate([9, 4, 8, 7, 10]))
+    traced = trace(job, data)
+    [(group, [output])] = traced.stages[0].groups
+    assert (group.text, output.text) == ("[6.5, 7.5, 10.0]", "8.0")
+    assert traced.stages[0].otherwise == {output: "7.6"}
+    assert traced.result == job(data) == {"all": 7.6}
+    for view in (str(traced), traced.html()):
+        assert "wrong: 7.6 without the combiner" in view and "not lawful" in view
+
+
+@pytest.mark.parametrize(
+    ("reduce", "combine", "wrong"),
+    [
+        (average, average, {"a": "3.0", "b": "5.0"}),
+        (Fold(fmean, fmean), None, {"a": "3.0", "b": "5.0"}),
+        (lambda _, ns: len(ns), lambda _, ns: len(ns), {"a": "3", "b": "3"}),
+        (lambda _, ls: sum(map(len, ls)), lambda _, ns: ns, dict.fromkeys("abc", "TypeError")),
+    ],
+)
+def test_every_key_that_a_combiner_makes_wrong_is_marked(reduce, combine, wrong):
+    data = [("a", 1), ("a", 2), ("b", 1), ("b", 2), ("a", 6), ("b", 12), ("c", 5)]
+    traced = trace(mapreducer(same, reduce, combine), data, splits=2)
+    found = {item.key: text.split("(")[0] for item, text in traced.stages[0].otherwise.items()}
+    assert found == wrong and str(traced).count(" wrong: ") == len(wrong)
+
+
+def test_a_lawful_sum_of_prices_gets_no_warning():
+    def both(_, rows):
+        return sum(total for total, _ in rows), sum(n for _, n in rows)
+
+    jobs = [mapreducer(one_key, add, add), mapreducer(lambda _, p: [(0, (p, 1))], both, both)]
+    for seed in range(200):
+        random = Random(seed)
+        prices = [random.randrange(10_000) / 100 for _ in range(random.randrange(2, 30))]
+        refunds = [-price for price in prices] if seed % 2 else []  # The total is then about 0.
+        traced = trace(jobs[seed % 4 // 2], dict(enumerate(prices + refunds)))
+        assert not traced.stages[0].otherwise, seed
+
+
+def test_each_key_goes_to_the_reducer_that_the_partitioner_gives():
+    def by_letter(word, reducers):
+        return 0 if word < "n" else reducers - 1
+
+    traced = trace(count | map_values(str), LINES, 2, reducers=3, partition=by_letter)
+    counting, mapping = traced.stages
+    keys = [[row.item.key for row in each.groups] for each in counting.partitions]
+    assert keys == [["be", "do"], [], ["to", "or", "not"]]
+    assert (counting.loads, mapping.loads) == ([3, 0, 4], [])
+    assert list(traced.result) == list(count(LINES))
+    assert "pairs for each reducer: 3 | 0 | 4" in str(traced)
+    assert "reducer 1: 0 pairs" in traced.html()
+
+
+@pytest.mark.parametrize("reducers", [1, 4, 10_000])
+def test_by_default_keys_of_any_kind_are_spread_over_the_reducers(reducers):
+    keys = [*range(200), *map(str, range(200)), range(3), None]
+    traced = trace(mapreducer(same, folds.first), dict.fromkeys(keys), reducers=reducers)
+    [stage] = traced.stages
+    assert len(stage.loads) == reducers and sum(stage.loads) == stage.shuffled == 402
+    assert max(stage.loads) < 1.2 * 402 / reducers + 3
+    assert len(str(traced).splitlines()) < 100
 
 
 def test_a_fold_that_fails_only_in_the_shown_splits_says_so():
@@ -275,7 +333,17 @@ def test_slips_get_their_fix():
     for splits in (0, 2.5, True):
         with pytest.raises(UsageError, match="a count of 1 or more"):
             trace(count, LINES, splits)
-    with pytest.raises(UsageError, match="not callable"):
+    with pytest.raises(UsageError, match=r"Write trace\(job, data\)"):
         trace(LINES, count)
+    for options, fix in [
+        ({"reducers": 0}, "a count from 1 to 10,000"),
+        ({"reducers": 10**9}, "a count from 1 to 10,000"),
+        ({"partition": max}, "reducers=3"),
+        ({"reducers": 2, "partition": lambda key: 0}, "key, reducers"),
+        ({"reducers": 2, "partition": lambda key, _: len(key)}, "gave 2 for the key 'to'"),
+        ({"reducers": 2, "partition": lambda *_: -1}, "from 0 to 1"),
+    ]:
+        with pytest.raises(UsageError, match=fix):
+            trace(count, LINES, **options)
     with pytest.raises(KeyError, match="'question' is not a key of the result"):
         trace(count, LINES).why("question")

@@ -1,8 +1,9 @@
+import re
 from collections import Counter, namedtuple
 
 import pytest
 
-from mrpipe import fanout, folds, mapreducer, pipeline, trace
+from mrpipe import fanout, filter_items, folds, map_values, mapreducer, pipeline, trace
 from mrpipe.tracing.brief import brief
 from tests.tracing.jobs import count, same, words
 
@@ -57,6 +58,27 @@ def test_a_large_input_is_shown_in_part_and_counted_in_full(job, splits):
     assert len(str(traced).splitlines()) < 150 and len(traced.html()) < 200_000
     for view in (str(traced), traced.html()):
         assert "Left out: " in view and " of 2,000 records" in view and "4,398 without" in view
+
+
+@pytest.mark.parametrize("after", [pipeline(), count, count | dict], ids=repr)
+def test_a_search_shows_its_matches_in_every_step_and_counts_the_lines_between(after):
+    lines = {n: f"FOUND {n}" if n % 3000 == 999 else "no" for n in range(10_000)}
+    traced = trace(map_values(str.lower) | filter_items(lambda _, s: s != "no") | after, lines)
+    for n in (999, 3999, 6999, 9999):
+        assert f"{n}: 'FOUND {n}'" in str(traced) and f"FOUND {n}" in traced.html()
+    place = 0
+    first_table = str(traced).partition("pairs shuffled")[0]
+    for gap, key in re.findall(r"\.\.\. ([\d,]+) record|(\d+): '.*: '", first_table):
+        assert gap or int(key) == place
+        place += int(gap.replace(",", "") or 1)
+    assert place == 10_000
+
+
+def test_a_record_that_is_shown_accounts_for_all_its_pairs():
+    traced = trace(mapreducer(words, folds.count), {1: " ".join(map(str, range(500)))})
+    table = str(traced).partition("shuffle")[0]
+    [left_out, _] = re.findall(r"\.\.\. (\d+) pairs", table)
+    assert int(left_out) + table.count("': 1") // 2 == 500
 
 
 def test_a_value_is_one_short_line_in_its_own_order():
