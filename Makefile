@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint lowest bench soak playground clean
+.PHONY: demo test lint lowest bench bench-quick bench-spill soak playground clean
 
 demo: $(VENV)/ready
 	$(BIN)/python examples/demo.py
@@ -23,8 +23,14 @@ lowest: .venv-lowest/ready
 	.venv-lowest/bin/python -m pytest -n 2 --dist loadfile $(LOWEST_TESTS)
 
 bench: .venv-bench/ready
-	.venv-bench/bin/python -m benchmarks.speed
-	.venv-bench/bin/python -m benchmarks.scale
+	.venv-bench/bin/python -m benchmarks.wide --json .venv-bench/wide.json
+	.venv-bench/bin/python -m benchmarks.chart .venv-bench/wide.json
+	.venv-bench/bin/python -m benchmarks.memory
+
+bench-quick: $(VENV)/ready-dev
+	$(BIN)/python -m benchmarks.wide --quick
+
+bench-spill: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.spill
 
 soak: $(VENV)/ready-dev

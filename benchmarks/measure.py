@@ -9,40 +9,38 @@ from contextlib import suppress
 
 import psutil
 
-_SLOW = 8  # Seconds.
 
+def race(contenders, check, rounds, pause):
+    """Each contender's median seconds for a call. They take turns, and `pause` starts each round.
 
-def race(contenders, verify, runs):
-    """Each contender's median seconds for a call. A first call warms it, and is checked.
-
-    A slow contender sits out every second round, unless that would leave it fewer than five.
+    `check(name, result)` is given each contender's first result.
     """
-    strides = {}
-    for name, call in contenders.items():
-        start = time.perf_counter()
-        result = call()
-        strides[name] = 2 if time.perf_counter() - start > _SLOW and runs >= 9 else 1
-        if not verify(name, result):
-            raise AssertionError(f"{name} gave a wrong answer")
-        del result
     times = {name: [] for name in contenders}
-    for round in range(runs):
+    for round in range(rounds):
+        pause()
         for name, call in contenders.items():
-            if round % strides[name] == 0:
-                times[name].append(seconds(call))
+            seconds, result = timed(call)
+            times[name].append(seconds)
+            if round == 0:
+                check(name, result)
+            del result
     return {name: statistics.median(own) for name, own in times.items()}
 
 
-def seconds(call):
-    """A quick call is repeated for a tenth of a second, and the mean is taken."""
+def timed(call):
+    """A call's seconds and result. A quick call is repeated for 20 ms, and the mean is taken."""
     gc.collect()
-    for _ in range(40):  # The contender before may still be compiling or freeing memory.
-        if psutil.cpu_percent(0.05) < 15:
-            break
     start, results = time.perf_counter(), []
-    while (elapsed := time.perf_counter() - start) < 0.1:
+    while not results or time.perf_counter() - start < 0.02:
         results.append(call())  # Kept, so that freeing it is not timed.
-    return elapsed / len(results)
+    return (time.perf_counter() - start) / len(results), results[-1]
+
+
+def wait_until_idle():
+    """Wait for up to half a second, since Java goes on compiling and collecting after a job."""
+    for _ in range(10):
+        if psutil.cpu_percent(0.05) < 25:
+            break
 
 
 def in_new_process(module, *arguments):

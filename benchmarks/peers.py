@@ -1,91 +1,157 @@
-"""The same workloads on dask.bag and PySpark, each in the quickest idiom found for it."""
+"""A workload's form on PySpark, dask.bag and a hand-written pool.
 
-import math
+Each is a context manager that gives `run(workload, data, folder)`. PySpark and dask.bag map a
+partition at a time and then use their own operators for keys. With `loops`, each partition runs
+the plain loop instead, as the pool's halves do, and only its states reach those operators.
+"""
+
+import io
 import os
+import pickle
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from multiprocessing import get_context
-from operator import add, itemgetter
+from operator import itemgetter
+from pathlib import Path
+
+import cloudpickle
+from toolz import identity
+
+from benchmarks.inputs import listed, part
+from benchmarks.plain import grouped
 
 
-def flat_map(map):
-    return lambda records: (pair for key, value in records for pair in map(key, value))
+def _halves(items):
+    return items[: len(items) // 2], items[len(items) // 2 :]
 
 
-def _append(values, pair):
-    values.append(pair[1])
-    return values
+def _writer(workload, folder):
+    """A function that writes one partition's rows."""
+    pairs, format = workload.form.pairs, workload.output.format
+    return lambda index, records: [format.save(pairs(records), part(folder, index, format))]
 
 
-def _extend(values, more):
-    values.extend(more)
-    return values
+def _operators(form, loops):
+    """A partition's pairs, the state of a key's first value, and the addition of a later one."""
+    start, merge = form.accumulator.start, form.accumulator.merge
+    if loops:
+        return (lambda records: form.states(records).items()), identity, merge
+    if form.accumulator.loop is grouped:
+        return form.pairs, start, lambda values, value: values.append(value) or values
+    return form.pairs, start, merge if start is identity else lambda s, v: merge(s, start(v))
 
 
-def with_bag(workload, data, **scheduler):
-    """`foldby`, into lists where the reducer needs them: `groupby` is several times slower."""
+def _byte_ranges(path):
+    with open(path, "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(size // 2)
+        file.readline()
+        return (0, file.tell()), (file.tell(), size)
+
+
+def _read_range(format, path, start, end):
+    with open(path, "rb") as file:
+        file.seek(start)
+        return format.decode(io.TextIOWrapper(io.BytesIO(file.read(end - start)), "utf-8"))
+
+
+def _call(pickled):
+    work, index, read = pickle.loads(pickled)
+    return work(index, read())
+
+
+@contextmanager
+def hand_written_pool(loops):
+    """Each worker runs the plain loop on half the bytes, and the caller merges the two dicts."""
+
+    def run(workload, data, folder):
+        format, form, paths = workload.input.format, workload.form, listed(data)
+        if len(paths) > 1 or format.load:
+            halves = [partial(format.read, half) for half in _halves(paths)]
+        else:
+            halves = [partial(_read_range, format, *paths, *r) for r in _byte_ranges(*paths)]
+        work = _writer(workload, folder) if workload.output else lambda _, r: dict(form.states(r))
+        first, second = pool.map(_call, [cloudpickle.dumps((work, *h)) for h in enumerate(halves)])
+        if workload.output:
+            return folder
+        merge = form.accumulator.merge
+        for key, state in second.items():
+            first[key] = merge(first[key], state) if key in first else state
+        return form.finished(first)
+
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        yield run
+
+
+@contextmanager
+def dask_bag(loops):
+    """It uses `foldby`, also into lists, since `groupby` is several times slower."""
     import dask.bag
 
-    if isinstance(data, dict):
-        bag = dask.bag.from_sequence(data.items(), npartitions=2)
-    else:
-        bag = dask.bag.read_text(data).map_partitions(enumerate)
-    for round in range(workload.rounds):
-        pairs = (bag.repartition(npartitions=2) if round else bag).map_partitions(
-            flat_map(workload.map)
-        )
-        if workload.sums:
-            bag = pairs.foldby(itemgetter(0), lambda total, pair: total + pair[1], 0, add, 0)
-        else:
-            groups = pairs.foldby(itemgetter(0), _append, list, _extend, list)
-            bag = groups.starmap(lambda key, values: (key, workload.reduce(key, values)))
-    return dict(bag.compute(**scheduler))
-
-
-@contextmanager
-def dask_bag():
-    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+    def run(workload, data, folder):
+        format, form, paths = workload.input.format, workload.form, listed(data)
         options = {"scheduler": "processes", "pool": pool, "chunksize": 1}
-        yield lambda workload, data: lambda: with_bag(workload, data, **options)
+        if format.load:
+            bag, read = dask.bag.from_sequence(paths, npartitions=2), format.read
+        else:
+            half = os.path.getsize(*paths) // 2 + 1 if len(paths) == 1 else None
+            bag, read = dask.bag.read_text(paths, blocksize=half), format.decode
+        if workload.output:
+            write = _writer(workload, folder)
+            task = dask.delayed(lambda index, lines: write(index, read(lines)))
+            dask.compute([task(*each) for each in enumerate(bag.to_delayed())], **options)
+            return folder
+        pairs, start, add = _operators(form, loops)
+
+        def add_pair(state, pair):
+            return start(pair[1]) if state is None else add(state, pair[1])
+
+        bag = bag.map_partitions(lambda lines: pairs(read(lines)))
+        states = bag.foldby(itemgetter(0), add_pair, None, form.accumulator.merge)
+        return form.finished(dict(states.compute(**options)))
+
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        yield run
 
 
 @contextmanager
-def pyspark():
-    os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
+def pyspark(loops):
+    """It uses RDDs, which run the same Python functions as the other contenders."""
+    path = [str(Path(__file__).parent.parent), *filter(None, [os.getenv("PYTHONPATH")])]
+    os.environ.update(
+        PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1", PYTHONPATH=os.pathsep.join(path)
+    )
     from pyspark import SparkConf, SparkContext
 
+    def records(workload, data):
+        if not workload.on_files:
+            return spark.parallelize(list(data.items()), 2)
+        format, paths = workload.input.format, listed(data)
+        if format.load:
+            return spark.parallelize(paths, 2).mapPartitions(format.read)
+        return spark.textFile(",".join(paths), 2).coalesce(2).mapPartitions(format.decode)
+
+    def run(workload, data, folder):
+        rdd, form = records(workload, data), workload.form
+        if workload.output:
+            rdd.mapPartitionsWithIndex(_writer(workload, folder)).collect()
+            return folder
+        pairs, start, add = _operators(form, loops)
+        for _ in range(form.rounds):
+            rdd = rdd.mapPartitions(pairs).combineByKey(start, add, form.accumulator.merge, 2)
+            if form.accumulator.finish is not identity:
+                rdd = rdd.mapValues(form.accumulator.finish)
+        return form.then(rdd.collectAsMap())
+
     settings = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.memory": "4g",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.log.level": "ERROR",
-        "spark.driver.memory": "4g",
     }
     with SparkContext("local[2]", "benchmarks", conf=SparkConf().setAll(settings.items())) as spark:
-        yield lambda workload, data: lambda: _with_spark(spark, workload, data)
-
-
-def _with_spark(spark, workload, data):
-    map, reduce = workload.map, workload.reduce
-    if isinstance(data, dict):
-        rdd = spark.parallelize(list(data.items()), 2)
-    else:
-        rdd = spark.textFile(",".join(data)).mapPartitions(enumerate)
-    for _ in range(workload.rounds):
-        pairs = rdd.mapPartitions(flat_map(map))
-        if workload.sums:
-            rdd = pairs.reduceByKey(add, 2)
-        else:
-            rdd = pairs.groupByKey(2).map(
-                lambda group: (group[0], reduce(group[0], list(group[1])))
-            )
-    return rdd.collectAsMap()
-
-
-def close(a, b):
-    """Equal but for key order and the rounding of float sums, which the peers do not fix."""
-    if isinstance(a, dict):
-        return a.keys() == b.keys() and all(close(value, b[key]) for key, value in a.items())
-    if isinstance(a, tuple):
-        return a == b or (len(a) == len(b) and all(map(close, a, b)))
-    return a == b or (isinstance(a, float) and math.isclose(a, b))
+        yield run
