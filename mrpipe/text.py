@@ -39,6 +39,16 @@ def show(value: object) -> str:
         return f"<{type(value).__name__}>"
 
 
+def shortened(text: str, most: int) -> str:
+    """The text, with dots in place of its middle if it is longer than `most`.
+
+    >>> shortened("abcdefghijkl", 9)
+    'abc...jkl'
+    """
+    end = (most - 3) // 2
+    return text if len(text) <= most else f"{text[: most - 3 - end]}...{text[-end:]}"
+
+
 def users_function(function: Any) -> Any:
     """The function inside any partials, also those that mrpipe makes, as for `map_values`."""
     while isinstance(function, functools.partial):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.copies import as_they_were_yielded
@@ -16,11 +17,15 @@ from mrpipe.engine.shuffle.output import StageOutput
 from mrpipe.engine.shuffle.rows import Rows, columns
 from mrpipe.errors import DuplicateKeyError, UsageError
 from mrpipe.io.sink import Batch
-from mrpipe.io.source import Source
+from mrpipe.io.source import Source, Split
 from mrpipe.plan.keys import check_key
+from mrpipe.plan.nodes import Plan
 from mrpipe.plan.stages import Pair
 from mrpipe.plan.validation import check_data, not_a_record
 from mrpipe.text import show
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 _LARGEST_BATCH = 32 * 2**20  # However large the budget, lazy input is read only a little ahead.
 
@@ -40,6 +45,41 @@ class Stream(NamedTuple):
             if not isinstance(item, (tuple, list)) or len(item) != 2:
                 raise not_a_record(item)
             yield item  # type: ignore[misc]
+
+
+class Planned(Source[K, V]):
+    """A source whose records a `plan` makes. A run that reads it runs that plan as its own."""
+
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Listed(Source[Any, Any]):
+    """Consecutive splits of files."""
+
+    parts: Sequence[Split]
+
+    def splits(self) -> Sequence[Split]:
+        return self.parts
+
+
+class OneShot:
+    """An iterator inside a lazy source. A second read is refused, since it would find nothing."""
+
+    def __init__(self, iterator: Iterator[Any]) -> None:
+        self._iterator, self._taken = iterator, False
+
+    def take(self) -> Iterator[Any]:
+        if self._taken:
+            raise UsageError(
+                f"This lazy source reads {self}, which an earlier read has used up. To read it "
+                "again, build it from a list, a dict or files."
+            )
+        self._taken = True
+        return self._iterator
+
+    def __repr__(self) -> str:
+        return f"<{type(self._iterator).__name__}>"
 
 
 Data = Mapping[Any, Any] | Source[Any, Any] | Stream

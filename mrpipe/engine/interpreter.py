@@ -18,7 +18,16 @@ from typing import Any
 from mrpipe.engine import context
 from mrpipe.engine.executor import Executor, Inline
 from mrpipe.engine.failures import add_note, raisable
-from mrpipe.engine.inputs import Data, Stream, as_data, for_step, holds_records, keep, to_dict
+from mrpipe.engine.inputs import (
+    Data,
+    Planned,
+    Stream,
+    as_data,
+    for_step,
+    holds_records,
+    keep,
+    to_dict,
+)
 from mrpipe.engine.journal import log
 from mrpipe.engine.passes import PassRunner, ReadyPass
 from mrpipe.engine.scheduling.cuts import Cut, growing
@@ -111,11 +120,16 @@ class Interpreter:
         return self.watcher.part(self, label, plan, value)
 
     def dataset(self, value: Value) -> Dataset:
-        """The value as records. A fanout's results become dicts, in the caller."""
+        """The value as records. A fanout's results become dicts, in the caller.
+
+        A lazy source joins this run: its plan runs now, up to the steps that can wait.
+        """
         if isinstance(value, Dataset):
             return value
         if isinstance(value, Results):
             return Dataset.of({name: self.to_dict(each) for name, each in value.by_name.items()})
+        if isinstance(value.data, Planned):
+            return self.dataset(self.run_plan(value.data.plan, Given(None)))
         data = as_data(value.data)
         if isinstance(data, Stream) and data.length is None:
             self.rereadable = False
@@ -167,11 +181,13 @@ class Interpreter:
         return dataset
 
     def side(self, given: Any, shared: bool) -> Dataset:
-        """One input of a cogroup. An iterator that others may read too is read once, and kept."""
+        """One input of a cogroup. An iterator or lazy source that others may read too is kept."""
         if id(given) in self._kept:
             return self._kept[id(given)][1]
         dataset = self.dataset(Given(given))
-        if (shared or self.fanouts) and isinstance(dataset.data, Stream):
+        if (shared or self.fanouts) and (
+            isinstance(given, Planned) or isinstance(dataset.data, Stream)
+        ):
             dataset = self.repeatable(dataset)
             self._kept[id(given)] = given, dataset
         return dataset

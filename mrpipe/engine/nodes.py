@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from mrpipe.engine.inputs import Stream, as_data
+from mrpipe.engine.inputs import OneShot, Planned, Stream, as_data
 from mrpipe.engine.interpreter import Interpreter, node_function
 from mrpipe.engine.passes import Mapped, ReadyPass
 from mrpipe.engine.shuffle.output import StageOutput
@@ -12,15 +12,23 @@ from mrpipe.engine.stats import StageTally
 from mrpipe.engine.values import Dataset, Given, Results, Value
 from mrpipe.engine.writing import write
 from mrpipe.errors import NotConvergedError, UsageError
-from mrpipe.plan.nodes import Call, Fanout, Loop, On, Plan, Read, Write, body
+from mrpipe.plan.nodes import Call, Concat, Fanout, Loop, On, Plan, Read, Write, body
 from mrpipe.plan.passes import Branch, first_branch
 from mrpipe.plan.stages import Cogroup, Stage, stages_of
 from mrpipe.text import counted, name_of, show
 
 
 @node_function.register
-def _read(node: Read, interpreter: Interpreter, _: Value) -> Value:
-    return Given(node.data)
+def _read(node: Read, interpreter: Interpreter, value: Value) -> Value:
+    if isinstance(node.data, Planned):
+        return interpreter.run_plan(node.data.plan, value)
+    return Given(node.data.take() if isinstance(node.data, OneShot) else node.data)
+
+
+@node_function.register
+def _concat(node: Concat, interpreter: Interpreter, value: Value) -> Value:
+    parts = [interpreter.dataset(interpreter.run_plan(plan, value)) for _, plan in node.parts]
+    return Dataset(tuple(i for part in parts for i in part.inputs)) if parts else Dataset.of({})
 
 
 @node_function.register

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import logging
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from mrpipe.engine import context, joining, nodes, sorting  # noqa: F401  (They register nodes.)
 from mrpipe.engine.collector import FewFullCollections
 from mrpipe.engine.failures import Failed, add_note, without_engine
+from mrpipe.engine.inputs import records_of
 from mrpipe.engine.interpreter import Interpreter, RunOptions
 from mrpipe.engine.journal import log_event
 from mrpipe.engine.stats import Run
+from mrpipe.engine.streaming import portions
 from mrpipe.engine.values import Given
 from mrpipe.errors import LostBlockError
-from mrpipe.plan.nodes import Plan, Read, Write, all_nodes
+from mrpipe.plan.nodes import On, Plan, Read, Write, all_nodes, body
+from mrpipe.plan.stages import Pair
 from mrpipe.text import printable, show
+
+T = TypeVar("T")
 
 _ATTEMPTS = 4
 
@@ -26,7 +34,7 @@ def run(plan: Plan, data: Any, options: RunOptions) -> Run[Any]:
         interpreter = Interpreter(options)
         try:
             with FewFullCollections(len(data) if type(data) is dict else 0):
-                return _attempt((Read(data), *plan), interpreter)
+                return _attempt(_reading(data, plan), interpreter)
         except LostBlockError as error:
             if not interpreter.rereadable:
                 add_note(error, "mrpipe: the input is an iterator, so the run cannot start again")
@@ -36,20 +44,40 @@ def run(plan: Plan, data: Any, options: RunOptions) -> Run[Any]:
             attempt += 1
 
 
+def stream(plan: Plan, options: RunOptions) -> Iterator[Pair]:
+    """The records of a plan that has its own input. The run ends when the iterator is dropped."""
+    with closing(Interpreter(options)) as interpreter:
+        value = _as_part_of(interpreter, lambda: interpreter.run_plan(plan, Given(None)))
+        parts = portions(interpreter, value)
+        while (part := _as_part_of(interpreter, lambda: next(parts, None))) is not None:
+            yield from ((key, value) for key, value in records_of(part))
+
+
+def _reading(data: Any, plan: Plan) -> Plan:
+    """The plan with its input. If the whole plan is tied to an executor, a lazy input is too."""
+    match plan:
+        case [On() as tied]:
+            return (replace(tied, parts=(("", (Read(data), *body(tied))),)),)
+    return (Read(data), *plan)
+
+
 def _attempt(plan: Plan, interpreter: Interpreter) -> Run[Any]:
-    passes = interpreter.passes
-    counting = context.counters.set(passes.counters)
+    with closing(interpreter):
+        result = _as_part_of(interpreter, lambda: _result(plan, interpreter))
+        stages = [t.stats() for t in interpreter.tallies] if interpreter.options.measures else []
+        counters = context.finish_counters(interpreter.passes.counters)
+        return Run(result, counters, interpreter.passes.skipped(), stages, interpreter.id)
+
+
+def _as_part_of(interpreter: Interpreter, work: Callable[[], T]) -> T:
+    """Do some of a run's work. It counts for that run, and a failure is the user's own error."""
+    counting = context.counters.set(interpreter.passes.counters)
     try:
-        result = _result(plan, interpreter)
+        return work()
     except Failed as failed:
         failure, title = failed.failure, failed.title
-    else:
-        stages = [t.stats() for t in interpreter.tallies] if interpreter.options.measures else []
-        counters = context.finish_counters(passes.counters)
-        return Run(result, counters, passes.skipped(), stages, interpreter.id)
     finally:
         context.counters.reset(counting)
-        interpreter.close()
     log_event(logging.INFO, interpreter.id, f"{title} failed with {show(failure.error)}")
     raise failure.explained(title)
 

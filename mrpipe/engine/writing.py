@@ -14,6 +14,7 @@ from typing import Any
 
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.failures import Failed
+from mrpipe.engine.inputs import Listed
 from mrpipe.engine.passes import PassRunner, ReadyPass, titled
 from mrpipe.engine.scheduling.phases import label_of
 from mrpipe.engine.scheduling.runner import Phase, PhaseRunner, TaskSpec
@@ -28,16 +29,6 @@ from mrpipe.plan.passes import Branch
 _USUAL_PARTS = 16
 _LEAST_RECORDS, _MOST_RECORDS = 1000, 10**6
 _LEAST_BYTES, _MOST_BYTES = 2**16, 2**26
-
-
-@dataclass(frozen=True)
-class _Splits(Source[Any, Any]):
-    """Consecutive splits of files."""
-
-    parts: Sequence[Split]
-
-    def splits(self) -> Sequence[Split]:
-        return self.parts
 
 
 @dataclass(frozen=True)
@@ -88,14 +79,14 @@ def _write_parts(
     specs, start = [], perf_counter()
     for number, each in enumerate(ready):
         assert isinstance(each.data, Source)
-        piece = MapInput(each.data.splits(), isinstance(each.data, _Splits))
+        piece = MapInput(each.data.splits(), isinstance(each.data, Listed))
         units = (
             each.data.count() if isinstance(each.data, _Range) else sum(s.size for s in piece.parts)
         )
         label = label_of(piece) if each.tallies else f"part {number}"
         arguments = piece, number, passes.skips_left
         specs.append(TaskSpec(passes.packed(runner, each), arguments, label, number, units))
-    unit = "bytes" if any(isinstance(each.data, _Splits) for each in ready) else "records"
+    unit = "bytes" if any(isinstance(each.data, Listed) for each in ready) else "records"
     phase = phase._replace(total=sum(spec.units for spec in specs), unit=unit)
     with titled(title):
         tasks = runner.run(write_task, specs, phase, skip=passes.skips_left)
@@ -149,4 +140,4 @@ def _by_bytes(whole: Input, splits: Sequence[Split], size: float) -> list[Input]
     groups: dict[float, list[Split]] = {}
     for split, position in zip(splits, accumulate((s.size for s in splits), initial=0)):
         groups.setdefault(position // size, []).append(split)
-    return [replace(whole, data=_Splits(group)) for group in groups.values()]
+    return [replace(whole, data=Listed(group)) for group in groups.values()]

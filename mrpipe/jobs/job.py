@@ -1,8 +1,8 @@
-"""`Job`: a plan, as a callable that composes."""
+"""`Job` is a plan as a callable that composes, and `Lazy` is a plan that has its input."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,17 +11,18 @@ from typing import Any, Generic, Protocol, Self, TypeVar, overload
 from mrpipe.code.pickling import dumps, loads
 from mrpipe.engine.executor import Executor, check_executor_type, entered
 from mrpipe.engine.failures import without_engine
+from mrpipe.engine.inputs import OneShot, Planned, as_data
 from mrpipe.engine.interpreter import RunOptions
-from mrpipe.engine.run import run
+from mrpipe.engine.run import run, stream
 from mrpipe.engine.stats import Run
 from mrpipe.errors import UsageError
 from mrpipe.executors.sequential import Sequential
 from mrpipe.io.sink import Sink
-from mrpipe.io.source import Source
+from mrpipe.io.source import Reject, Source, Split
 from mrpipe.jobs.explain import explain
-from mrpipe.plan.nodes import Call, On, Plan, Write
+from mrpipe.plan.nodes import Call, On, Plan, Read, Write, all_nodes
 from mrpipe.plan.stages import Stage, stages_of
-from mrpipe.text import name_of, show
+from mrpipe.text import name_of, shortened, show
 
 K = TypeVar("K", contravariant=True)
 V = TypeVar("V", contravariant=True)
@@ -159,10 +160,16 @@ class Job(Generic[K, V, K2, V2]):
     def __or__(self, other: Any) -> Job[K, V, Any, Any]:
         return chained(self, other)
 
+    @overload
     def __ror__(
         self, other: Callable[[dict[K3, V3]], Mapping[K, V] | Source[K, V]]
-    ) -> Job[K3, V3, K2, V2]:
-        return chained(other, self)
+    ) -> Job[K3, V3, K2, V2]: ...
+
+    @overload
+    def __ror__(self, other: Records[K, V]) -> Lazy[K2, V2]: ...
+
+    def __ror__(self, other: Any) -> Any:
+        return chained(other, self) if callable(other) else lazy(other) | self
 
     def __repr__(self) -> str:
         text = self.text if isinstance(self.text, str) else self.text()
@@ -190,6 +197,82 @@ AnyJob = Job[Any, Any, Any, Any]
 
 class KeepsKeys(Job[Any, V, Any, V2]):
     """Tells a type checker that `map_values` passes on whatever type of key it is given."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lazy(Planned[K2, V2]):
+    """What `source | job` and `concat` give: records that are computed each time they are read.
+
+    >>> from mrpipe import map_values
+    >>> lengths = {"a": "xyz"} | map_values(len)
+    >>> lengths, list(lengths)
+    ({'a': 'xyz'} | map_values(len), [('a', 3)])
+    """
+
+    plan: Plan
+    text: str
+
+    def __iter__(self) -> Iterator[tuple[K2, V2]]:
+        return stream(self.plan, RunOptions(chosen(None)))
+
+    @overload
+    def __or__(self, other: KeepsKeys[V2, V3]) -> Lazy[K2, V3]: ...
+
+    @overload
+    def __or__(self, other: Job[K2, V2, K3, V3]) -> Lazy[K3, V3]: ...
+
+    @overload
+    def __or__(
+        self, other: Callable[[dict[K2, V2]], Mapping[K3, V3] | Source[K3, V3]]
+    ) -> Lazy[K3, V3]: ...
+
+    def __or__(self, other: Any) -> Lazy[Any, Any]:
+        steps = chained(other)
+        text = shortened(" | ".join([self.text, *map(describe, steps.steps)]), 400)
+        return Lazy((*self.plan, *steps.plan), text)
+
+    def explain(self) -> str:
+        """The plan as text, as `Job.explain` gives it. Nothing is run."""
+        return explain(self.plan, chosen(None))
+
+    def splits(self) -> Sequence[Split]:
+        return [_Whole(self)]
+
+    def files(self) -> Sequence[str]:
+        given = [node.data for node in all_nodes(self.plan) if isinstance(node, Read)]
+        given += [side for each in given if isinstance(each, Mapping) for side in each.values()]
+        return [file for each in given if isinstance(each, Source) for file in each.files()]
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It pickles as a job does, lambdas too."""
+        return _lazy_of, (Job(self.plan, self.text),)
+
+
+@dataclass
+class _Whole(Split):
+    """All of a lazy source, for code that reads any source by its splits. A run does not."""
+
+    source: Lazy[Any, Any]
+    size: int = 1
+
+    def read(self, reject: Reject) -> Iterable[tuple[Any, Any]]:
+        return self.source
+
+
+def _lazy_of(job: AnyJob) -> Lazy[Any, Any]:
+    return Lazy(job.plan, repr(job))
+
+
+def lazy(data: Any) -> Lazy[Any, Any]:
+    """Any input as a lazy source."""
+    if isinstance(data, Lazy):
+        return data
+    as_data(data)
+    data = OneShot(data) if isinstance(data, Iterator) else data
+    return Lazy((Read(data),), show(data))
 
 
 def chained(*steps: Any) -> AnyJob:

@@ -56,6 +56,14 @@ class Read(Node):
 
 
 @dataclass(frozen=True)
+class Concat(Node):
+    """Begin with the records of each part, one part after another. Each part has its own input."""
+
+    def outline(self) -> Outline:
+        return Outline("concat", f"reads {counted(len(self.parts), 'input')}", Runs.IN_ITS_PARTS)
+
+
+@dataclass(frozen=True)
 class Write(Node):
     """Write the records to a `Sink`, and go on with the source that reads them back."""
 

@@ -248,7 +248,7 @@ def yielding_reducer(key, values):
         (lambda: count(None), r"\{key: value\}"),
         (lambda: pipeline([count, add_one]), r"pipeline\(a, b\)"),
         (lambda: count | 3, r"not callable"),
-        (lambda: TEXT | count, r"not callable"),
+        (lambda: "a.txt" | count, r"read_text"),
         (lambda: (count | len)(TEXT), r"len returned 5"),
         (lambda: iterate(count, 2.5), r"count of 0 or more"),
         (lambda: count(TEXT, executor=Threaded), r"parentheses"),

@@ -1,0 +1,59 @@
+"""Reading a dataset in the caller, with its waiting steps run on a little of it at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+
+from mrpipe.engine.inputs import Data, Listed, Stream, batch_limit, records_of
+from mrpipe.engine.interpreter import Interpreter
+from mrpipe.engine.memory import batches
+from mrpipe.engine.values import Value
+from mrpipe.io.source import CountedSource, Source, Split, refuse
+from mrpipe.plan.stages import Pair
+
+# Portions start small, so that the first records come at once, and double up to these sizes.
+_FIRST_RECORDS, _MOST_RECORDS = 16, 2**15
+_FIRST_BYTES, _MOST_BYTES = 2**16, 2**22
+
+
+def portions(interpreter: Interpreter, value: Value) -> Iterator[Data]:
+    """The value's records, in consecutive portions. Each is computed when it is asked for."""
+    for each in interpreter.dataset(value).inputs:
+        if not each.steps:
+            yield each.data
+            continue
+        data, limit = each.data, batch_limit(interpreter.runner(each.tie).tracker)
+        if isinstance(data, Source) and not isinstance(data, CountedSource):
+            parts = _of_splits(data.splits(), limit)
+        else:
+            parts = _of_records(iter(records_of(data)), limit)
+        for part in parts:
+            yield interpreter.stored([replace(each, data=part)])
+
+
+def _of_records(records: Iterator[Pair], limit: int) -> Iterator[Data]:
+    count = _FIRST_RECORDS
+    for first in records:
+        for batch in batches(chain([first], islice(records, count - 1)), limit):
+            yield Stream(batch, len(batch))
+        count = min(2 * count, _MOST_RECORDS)
+
+
+def _of_splits(splits: Sequence[Split], limit: int) -> Iterator[Data]:
+    """Workers read the files, but for a large one that cannot be cut, as a compressed one."""
+    group: list[Split] = []
+    size, wanted = 0, _FIRST_BYTES
+    for piece in (piece for split in splits for piece in split.divide(1 + split.size // wanted)):
+        too_large = piece.size > _MOST_BYTES
+        if group and (too_large or size + piece.size > wanted):
+            yield Listed(group)
+            group, size, wanted = [], 0, min(2 * wanted, _MOST_BYTES)
+        if too_large:
+            yield from _of_records(iter(piece.read(refuse)), limit)
+        else:
+            group.append(piece)
+            size += piece.size
+    if group:
+        yield Listed(group)
