@@ -1,0 +1,188 @@
+"""Which objects can be sort keys, here called ranks, and what to say when two do not compare.
+
+Whether a sort fails, and which records it blames, must not depend on how the records were cut into
+tasks. So a comparison that fails is never reported as it is. `in_order` looks again at all the
+candidates, and blames the first place in the result that no record can be sure of.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from contextlib import suppress
+from dataclasses import is_dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from itertools import chain
+from numbers import Number
+from operator import attrgetter, itemgetter
+from typing import Any, TypeVar
+
+from mrpipe.errors import UsageError
+from mrpipe.folds.getters import get_each
+from mrpipe.folds.values import compared_fields, has_no_rank
+from mrpipe.text import show
+
+T = TypeVar("T")
+
+#: A value of one of these types has a place among the others of its type.
+ALWAYS_ORDERED = frozenset({str, int, bool, bytes, date, datetime, timedelta})
+_VALID_PARTS = ALWAYS_ORDERED | {type(None)}
+_NUMBERS = frozenset({int, float, bool, Decimal, Fraction})
+_LAST = "`(x is None, x)` sorts None last, and `(x != x, 0 if x != x else x)` does so for NaN."
+
+
+class Incomparable(Exception):
+    """Its `args` are two pairs, each of a rank and the item that has it."""
+
+    def error(self, items: str) -> UsageError:
+        (one_rank, one), (other_rank, other) = self.args
+        return UsageError(
+            f"The {items} {show(one)} and {show(other)} have the sort keys {show(one_rank)} and "
+            f"{show(other_rank)}, which cannot be compared. Sort by values of one kind, and leave "
+            "dicts out of a tuple. `(x is None, x)` sorts None last."
+        )
+
+
+def check_rank(rank: Any) -> None:
+    """Raise `UsageError` if the rank has no place in any order."""
+    if type(rank) is tuple:
+        for part in rank:
+            if type(part) not in _VALID_PARTS and (type(part) is not float or part != part):
+                break
+        else:
+            return
+    elif type(rank) is float and rank == rank:
+        return
+    if problem := _problem(rank):
+        raise UsageError(f"The sort key {show(rank)} has no place in an order. {problem}")
+
+
+def ranks_of(rank: Callable[[Any], Any], values: list[Any]) -> list[Any]:
+    """The checked rank of each value. The earliest value that fails is the one to blame."""
+    with suppress(Exception):
+        ranks = get_each(rank, values)
+        for each in () if ALWAYS_ORDERED.issuperset(map(type, ranks)) else ranks:
+            if type(each) is not float or each != each:
+                check_rank(each)
+        return ranks
+    ranks = []
+    for value in values:
+        ranks.append(rank(value))
+        try:
+            check_rank(ranks[-1])
+        except UsageError as error:
+            raise UsageError(f"{error} It is that of the value {show(value)}.") from None
+    return ranks
+
+
+def plain_kind(ranks: Sequence[Any]) -> Hashable:
+    """What all these ranks are, if any two of that kind are sure to compare. Otherwise None.
+
+    >>> plain_kind([("a", 1), ("b", 2.5)]), plain_kind([("a", 1), ("b", None)])
+    (('str', 'number'), None)
+    """
+    types = set(map(type, ranks))
+    if types <= _NUMBERS - {Decimal}:
+        return "number"
+    if types == {tuple} and len(set(map(len, ranks))) == 1:
+        parts = tuple(plain_kind(list(map(itemgetter(n), ranks))) for n in range(len(ranks[0])))
+        return None if None in parts else parts
+    if len(types) > 1 or not types <= ALWAYS_ORDERED | {Decimal}:
+        return None
+    if types == {datetime} and any(map(attrgetter("tzinfo"), ranks)):
+        return None
+    return types.pop().__name__
+
+
+def order_of(ranks: Sequence[Any], reverse: bool) -> list[int]:
+    """The positions of the ranks in stable order.
+
+    >>> order_of("bab", reverse=True)
+    [0, 2, 1]
+    """
+    return sorted(range(len(ranks)), key=ranks.__getitem__, reverse=reverse)
+
+
+def in_order(
+    ranks: Sequence[Any], items: Sequence[T], reverse: bool = False, first: int | None = None
+) -> list[T]:
+    """The `first` items by rank. It raises `Incomparable` unless the ranks decide which they are.
+
+    >>> in_order([(2, None), (2, 0), (1, 0)], "abc", first=1)
+    ['c']
+    """
+    try:
+        order = order_of(ranks, reverse)
+    except TypeError:
+        order = order_of([list(_tokens(rank)) for rank in ranks], reverse)
+        sure, rival = _first_doubt([ranks[at] for at in order], reverse)
+        if sure < len(order[:first]):
+            raise Incomparable(
+                *((ranks[order[n]], items[order[n]]) for n in (sure, rival))
+            ) from None
+    return list(map(items.__getitem__, order[:first]))
+
+
+def _first_doubt(ranks: list[Any], reverse: bool) -> tuple[int, int]:
+    """The first rank that does not come before all the later ones, and the first of those."""
+
+    def clash(one: int, later: int) -> bool:
+        try:
+            return bool(ranks[one] < ranks[later] if reverse else ranks[later] < ranks[one])
+        except TypeError:
+            return True
+
+    doubt = rival = len(ranks)
+    for at in reversed(range(len(ranks) - 1)):
+        if rival < len(ranks) and clash(at, rival):
+            doubt = at
+        elif clash(at, at + 1):
+            doubt, rival = at, at + 1
+    return doubt, next((at for at in range(doubt + 1, rival) if clash(doubt, at)), rival)
+
+
+def _tokens(rank: Any) -> Iterator[tuple[str, Any]]:
+    """A form that sorts as the rank does, and also puts different kinds in some order."""
+    if (parts := _parts(rank)) is not None:
+        yield "tuple" if isinstance(rank, tuple) else type(rank).__name__, 0
+        yield from chain.from_iterable(map(_tokens, parts))
+        yield "", 0
+    elif not _compares(rank):
+        yield f"unordered {type(rank).__name__}", 0
+    elif isinstance(rank, datetime | time):
+        yield f"{'naive' if rank.tzinfo is None else 'aware'} {type(rank).__name__}", rank
+    else:
+        known = (kind for kind in (Number, str, bytes) if isinstance(rank, kind))
+        yield next(known, type(rank)).__name__, rank
+
+
+def _parts(rank: Any) -> Sequence[Any] | None:
+    """The parts by which it is compared, one after another, if it has any."""
+    if isinstance(rank, (tuple, list)):
+        return rank
+    if is_dataclass(rank) and rank.__dataclass_params__.order:  # type: ignore[union-attr]
+        return compared_fields(rank)
+    return None
+
+
+def _compares(rank: Any) -> bool:
+    try:
+        return not rank < rank
+    except (TypeError, ValueError):
+        return False
+
+
+def _problem(rank: Any, inside: bool = False) -> str | None:
+    """A part of a tuple need not compare, since the parts before it may always decide."""
+    if (parts := _parts(rank)) is not None:
+        return next(filter(None, (_problem(part, True) for part in parts)), None)
+    if isinstance(rank, Set):
+        return "Sets compare only by whether one holds the other. Sort by sorted(x) or len(x)."
+    if getattr(rank, "ndim", 0):
+        return "An array compares item by item. Sort by x.tolist()."
+    if has_no_rank(rank) or (rank is None and not inside):
+        return f"Filter out missing values, or give them a place: {_LAST}"
+    if not (inside or _compares(rank)):
+        return "Sort by a number, a string, a date or a tuple of those."
+    return None
