@@ -10,7 +10,7 @@ LESSONS = dict(enumerate(lessons(), 1))
 SOLUTIONS = "\n".join(BLOCK.findall((ROOT / "docs" / "solutions.md").read_text(encoding="utf-8")))
 HELPERS = """
 from statistics import mean
-from mrpipe import *
+from mrpipe import filter_items, map_values
 from toolz import groupby, valmap
 
 def same(key, value): return [(key, value)]

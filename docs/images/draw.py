@@ -1,13 +1,19 @@
-"""Redraw the pictures in this folder: `python docs/images/draw.py`. It needs Chromium."""
+"""Redraw the pictures in this folder: `python -m docs.images.draw`. It needs Chromium and npm."""
 
 import runpy
 import shutil
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Thread
 
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from mrpipe import map_values, mapreducer, trace
+from playground.build import build
+from tests.browser import QUIET
 
 HERE = Path(__file__).resolve().parent
 
@@ -15,13 +21,32 @@ by_count = mapreducer(lambda word, n: [(n, word)], lambda n, words: words, name=
 
 
 def draw(browser, name, traced, click=None):
-    page = browser.new_page(viewport={"width": 1200, "height": 400}, device_scale_factor=1.5)
+    page = browser.new_page(viewport={"width": 1200, "height": 1600}, device_scale_factor=1.5)
     page.set_content(traced.html())
     if click:
         page.locator(".mr-item", has_text=click).last.click()
         page.mouse.move(0, 0)
         page.evaluate("scrollTo(0, 0)")
-    page.screenshot(path=HERE / name, full_page=True, animations="disabled")
+    save(page.locator(".mr-trace"), name)
+
+
+def draw_playground(browser, name):
+    with TemporaryDirectory() as folder:
+        build(Path(folder))
+        handler = partial(SimpleHTTPRequestHandler, directory=folder)
+        with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+            Thread(target=server.serve_forever, daemon=True).start()
+            size = {"width": 1280, "height": 600}
+            page = browser.new_page(viewport=size, device_scale_factor=1.5)
+            page.goto(f"http://127.0.0.1:{server.server_port}/#page=lesson-2")
+            page.get_by_role("button", name="Trace").click()
+            page.frame_locator("#trace iframe").locator(".mr-verdict").wait_for(timeout=90_000)
+            save(page, name)
+            server.shutdown()
+
+
+def save(shown, name):
+    shown.screenshot(path=HERE / name, animations="disabled")
     # A palette makes the file a third of the size.
     image = Image.open(HERE / name).convert("RGB")
     image.quantize(kmeans=50).save(HERE / name, optimize=True)
@@ -30,7 +55,9 @@ def draw(browser, name, traced, click=None):
 if __name__ == "__main__":
     example = runpy.run_path(str(HERE.parent.parent / "examples" / "word_count.py"))
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        flags = [*QUIET, "--force-device-scale-factor=1.5"]  # Or a frame is drawn at 1, and blurs.
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         draw(browser, "trace.png", trace(example["job"], example["data"]))
         three = trace(example["job"] | by_count | map_values(len), example["data"])
         draw(browser, "pipeline.png", three, click="['or', 'not', 'is']")
+        draw_playground(browser, "playground.png")

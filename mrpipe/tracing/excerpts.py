@@ -121,7 +121,7 @@ def notes(excerpt: Excerpt) -> Iterator[str]:
 def verdict(step: StepTrace, output: Item) -> str:
     """What to write beside an output, if it is wrong."""
     right = step.otherwise.get(output)
-    return "" if right is None else f"wrong: {right} without the combiner"
+    return "" if right is None else f"wrong: without the combiner it is {right}"
 
 
 def skipped_note(excerpt: Excerpt) -> str:

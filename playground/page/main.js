@@ -50,6 +50,7 @@ function open() {
   show(entry.lesson && !shared ? "lesson" : "trace");
   say("idle", "");
   if (work.allowed) run("draw");
+  else $("consent").scrollIntoView();
 }
 
 function saved() {

@@ -10,11 +10,16 @@ from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
+import mrpipe
 from mrpipe import UsageError, map_values, trace
 from mrpipe.text import printable_lines
 
 FILE = "job.py"
 MOST_TEXT = 10_000
+
+# `from mrpipe import *` leaves out what needs files, threads or processes, which would not load.
+_ELSEWHERE = ("read_", "to_", "Dask", "Memcached", "Pool", "Processes", "Threaded")
+mrpipe.__all__[:] = [name for name in mrpipe.__all__ if not name.startswith(_ELSEWHERE)]
 
 
 def answer(action, code, grader, seconds):

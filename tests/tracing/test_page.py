@@ -207,4 +207,6 @@ def test_reducers_and_wrong_results_appear_at_their_steps(page):
         page.keyboard.press("PageDown")
         seen.append([page.locator(part).last.is_visible() for part in (".mr-load", ".mr-verdict")])
     assert seen == [[False, False]] * 3 + [[True, False], [True, True]]
-    assert page.locator("[data-wrong]").text_content() == "1 8.0 wrong: 7.6 without the combiner"
+    assert (
+        page.locator("[data-wrong]").text_content() == "1 8.0 wrong: without the combiner it is 7.6"
+    )

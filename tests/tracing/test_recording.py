@@ -143,7 +143,7 @@ def test_an_average_of_averages_is_drawn_as_computed_and_marked_wrong():
     assert traced.stages[0].otherwise == {output: "7.6"}
     assert traced.result == job(data) == {"all": 7.6}
     for view in (str(traced), traced.html()):
-        assert "wrong: 7.6 without the combiner" in view and "not lawful" in view
+        assert "wrong: without the combiner it is 7.6" in view and "not lawful" in view
 
 
 @pytest.mark.parametrize(
