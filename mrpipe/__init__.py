@@ -50,7 +50,6 @@ if TYPE_CHECKING:
     from mrpipe.executors.dask.executor import Dask
     from mrpipe.executors.pool import Pool
     from mrpipe.executors.processes.executor import Processes
-    from mrpipe.executors.simulated import Simulated
     from mrpipe.executors.threaded import Threaded
     from mrpipe.io.formats.csv.reader import read_csv
     from mrpipe.io.formats.jsonl import read_json, read_jsonl
@@ -58,12 +57,7 @@ if TYPE_CHECKING:
     from mrpipe.io.formats.pickles import read_pickle
     from mrpipe.io.formats.text import read_files, read_text
     from mrpipe.io.output.writers import to_csv, to_jsonl, to_parquet, to_pickle
-    from mrpipe.jobs.batches import map_batches
-    from mrpipe.jobs.cached import cached
-    from mrpipe.jobs.concurrent import map_concurrent
-    from mrpipe.jobs.joining import join, using
     from mrpipe.jobs.lazy import concat
-    from mrpipe.jobs.sampling import sample
     from mrpipe.jobs.sorting import sort_by, take
     from mrpipe.stores.memcached import Memcached
     from mrpipe.testing.executor import Testing
@@ -97,13 +91,12 @@ _LAZY = {
 __all__ = [
     "Dask", "DuplicateKeyError", "Executor", "Fold", "InvalidKeyError", "Job", "LostBlockError",
     "Memcached", "MrpipeError", "NotConvergedError", "ParseError", "Pool", "Processes", "Progress",
-    "ReadError", "RuleError", "Run", "Sequential", "SerializationError", "Simulated", "Source",
-    "StoreError", "TaskError", "Testing", "Threaded", "UsageError", "WorkerError", "WriteError",
-    "cached", "cogroup", "concat", "fanout", "filter_items", "folds", "increment", "iterate",
-    "join", "map_batches", "map_concurrent", "map_values", "mapper", "mapreduce", "mapreducer",
-    "per_worker", "pipeline", "read_csv", "read_files", "read_json", "read_jsonl", "read_parquet",
-    "read_pickle", "read_text", "sample", "sort_by", "take", "to_csv", "to_jsonl", "to_parquet",
-    "to_pickle", "trace", "using",
+    "ReadError", "RuleError", "Run", "Sequential", "SerializationError", "Source", "StoreError",
+    "TaskError", "Testing", "Threaded", "UsageError", "WorkerError", "WriteError", "cogroup",
+    "concat", "fanout", "filter_items", "folds", "increment", "iterate", "map_values", "mapper",
+    "mapreduce", "mapreducer", "per_worker", "pipeline", "read_csv", "read_files", "read_json",
+    "read_jsonl", "read_parquet", "read_pickle", "read_text", "sort_by", "take", "to_csv",
+    "to_jsonl", "to_parquet", "to_pickle", "trace",
 ]  # fmt: skip
 
 

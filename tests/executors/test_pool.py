@@ -64,5 +64,5 @@ def test_workers_that_join_in_mid_run_are_given_tasks():
         executor = Pool(pool)
         executor.workers, executor.shares_memory = 1, True
         grow = map_values(lambda n: setattr(executor, "workers", 4) or n)
-        job = grow | map_values(lambda _: together.wait())
+        job = grow | dict | map_values(lambda _: together.wait())
         assert sorted(job(dict.fromkeys(range(4)), executor=executor).values()) == [0, 1, 2, 3]

@@ -183,7 +183,7 @@ def test_an_altered_block_is_refused_before_it_is_unpickled(opened, tmp_path, ch
         opened.write(name, new[change])
 
     with pytest.raises(StoreError, match="was altered") as raised:
-        group(NUMBERS, executor=Sequential(store=opened.store, progress=after_map(alter)))
+        group(NUMBERS, executor=Threaded(2, store=opened.store, progress=after_map(alter)))
     assert opened.title in str(raised.value) and not (tmp_path / "sprung").exists()
 
 

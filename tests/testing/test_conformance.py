@@ -98,11 +98,6 @@ class CopiesClasses(Plain):
         return dill.copy(task(), recurse=True)
 
 
-class CutsItsOwnWay(Plain):
-    def cut(self, total):
-        return lambda position: 7
-
-
 class ServesOneCallerAtATime(Plain):
     def __init__(self):
         self.busy = threading.Lock()
