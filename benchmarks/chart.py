@@ -34,7 +34,7 @@ def draw_panel(axes, title, contenders):
         axes.vlines(mean, y - 0.38, y + 0.38, "black", linewidth=2)
         beside = {"transform": axes.get_yaxis_transform(), "va": "center"}
         axes.text(1.02, y, f"{mean:.2f}", weight="bold", **beside)
-        axes.text(1.11, y, f"worst {own[worst]:.1f}, {worst}", size=8, color="#555", **beside)
+        axes.text(1.13, y, f"worst {own[worst]:.1f}, {worst}", size=8, color="#555", **beside)
         labels.append(f"mrpipe {who}" if who in (SEQUENTIAL, PROCESSES) else who)
     axes.axvline(1, color="black", linestyle=":", linewidth=1)
     axes.set_title(f"{len(contenders[SEQUENTIAL])} {title}", loc="left", size=10, weight="bold")

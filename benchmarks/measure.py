@@ -16,6 +16,7 @@ def race(contenders, check, rounds, pause):
     `check(name, result)` is given each contender's first result.
     """
     times = {name: [] for name in contenders}
+    gc.collect()
     for round in range(rounds):
         pause()
         for name, call in contenders.items():
@@ -24,12 +25,13 @@ def race(contenders, check, rounds, pause):
             if round == 0:
                 check(name, result)
             del result
+            if seconds > 0.05:  # After a quicker call there is little to collect, and it is slow.
+                gc.collect()
     return {name: statistics.median(own) for name, own in times.items()}
 
 
 def timed(call):
     """A call's seconds and result. A quick call is repeated for 20 ms, and the mean is taken."""
-    gc.collect()
     start, results = time.perf_counter(), []
     while not results or time.perf_counter() - start < 0.02:
         results.append(call())  # Kept, so that freeing it is not timed.

@@ -2,7 +2,8 @@
 
 Each is a context manager that gives `run(workload, data, folder)`. PySpark and dask.bag map a
 partition at a time and then use their own operators for keys. With `loops`, each partition runs
-the plain loop instead, as the pool's halves do, and only its states reach those operators.
+the plain loop instead, as the pool's halves do, and only its states reach those operators. A count
+with an `inline` form always runs so, as Spark's `countByValue` and dask's `frequencies` do.
 """
 
 import io
@@ -36,7 +37,7 @@ def _writer(workload, folder):
 def _operators(form, loops):
     """A partition's pairs, the state of a key's first value, and the addition of a later one."""
     start, merge = form.accumulator.start, form.accumulator.merge
-    if loops:
+    if loops or form.inline:
         return (lambda records: form.states(records).items()), identity, merge
     if form.accumulator.loop is grouped:
         return form.pairs, start, lambda values, value: values.append(value) or values
@@ -95,8 +96,13 @@ def dask_bag(loops):
         options = {"scheduler": "processes", "pool": pool, "chunksize": 1}
         if format.load:
             bag, read = dask.bag.from_sequence(paths, npartitions=2), format.read
+        elif len(paths) > 1:
+            bag, read = (
+                dask.bag.read_text(paths, files_per_partition=len(paths) // 2),
+                format.decode,
+            )
         else:
-            half = os.path.getsize(*paths) // 2 + 1 if len(paths) == 1 else None
+            half = os.path.getsize(*paths) // 2 + 1
             bag, read = dask.bag.read_text(paths, blocksize=half), format.decode
         if workload.output:
             write = _writer(workload, folder)

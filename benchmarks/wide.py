@@ -96,7 +96,7 @@ def profile(name, scale):
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--quick", action="store_true", help="half the records, and no peers unless asked")
+    add("--quick", action="store_true", help="40%% of the records, and no peers unless asked")
     add("--only", nargs="+", metavar="SUBSTRING", help="workloads with one in their name, or kind")
     add("--peers", action=argparse.BooleanOptionalAction, help="the pool, dask.bag and PySpark")
     add("--peer-loops", action="store_true", help="peers run the plain loop in each partition")
@@ -122,7 +122,7 @@ def parse_arguments():
         [options.profile] = options.names
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    options.scale = options.scale or (0.5 if options.quick else 1)
+    options.scale = options.scale or (0.4 if options.quick else 1)
     options.peers = not options.quick if options.peers is None else options.peers
     return options
 
