@@ -12,9 +12,19 @@ from mrpipe.engine.failures import Failed, Failure, caught
 from mrpipe.engine.tasks.report import Report
 from mrpipe.errors import ReadError, RuleError, StoreError
 from mrpipe.io.source import Split
+from mrpipe.plan.batches import WrongResults
 
 # These are faults of the program or the machine, which no record is to blame for.
-_NEVER_SKIPPED = (OSError, MemoryError, NameError, ImportError, ReadError, RuleError, StoreError)
+_NEVER_SKIPPED = (
+    OSError,
+    MemoryError,
+    NameError,
+    ImportError,
+    ReadError,
+    RuleError,
+    StoreError,
+    WrongResults,
+)
 
 
 class Skipper:

@@ -6,9 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from mrpipe.engine.tasks.batching import in_batches
 from mrpipe.engine.tasks.emitter import Emitter
 from mrpipe.engine.tasks.map_side import Tally
+from mrpipe.engine.tasks.replaying import AlreadyRun, Pause, Resume, paused, resumed
 from mrpipe.engine.tasks.skipping import Skipper
+from mrpipe.plan.batches import Batched
+from mrpipe.plan.joining import Lookup, by_join_key
+from mrpipe.plan.keys import ALWAYS_VALID, check_key
 from mrpipe.plan.stages import Pair, Stage, if_kept, with_value
 
 Transform = Callable[[Iterable[Pair]], Iterable[Pair]]
@@ -25,6 +30,7 @@ class Chain:
     ) -> None:
         #: The steps with a general mapper. Only those can change a key.
         self.emitters: list[Emitter] = []
+        self._matches: list[Any] = []  # Those of the current record, after a join's shuffle.
         self._steps = [self._step(s, number, skipper) for number, s in enumerate(stages, first)]
         self._tallies = [Tally() for _ in range(len(stages) + 1)] if measures else []
 
@@ -43,6 +49,18 @@ class Chain:
         return [tally.count for tally in self._tallies]
 
     def _step(self, stage: Stage, number: int, skipper: Skipper) -> Transform:
+        match stage:
+            case Lookup():
+                return partial(_joined, stage, self._matches, number, skipper)
+            case Batched():
+                return partial(in_batches, stage, next(iter(self.emitters), None), number, skipper)
+            case Resume():
+                self.emitters.append(Emitter(stage.map, number, skipper))
+                return partial(resumed, self.emitters[0], self._matches)
+            case Pause():
+                return partial(paused, number, skipper)
+            case AlreadyRun():
+                return iter
         if loop := _QUICKER_LOOPS.get(id(getattr(stage.map, "func", None))):
             return partial(loop, *stage.map.args, number, skipper)  # type: ignore[attr-defined]
         self.emitters.append(emitter := Emitter(stage.map, number, skipper))
@@ -77,6 +95,40 @@ def _kept(
         except BaseException as error:
             skipper.skip(error, step, key, value)
         else:
+            yield key, value
+
+
+def _joined(
+    stage: Lookup, stored: list[Any], step: int, skipper: Skipper, records: Iterable[Pair]
+) -> Iterator[Pair]:
+    new_counts, map, how = skipper.new_counts, stage.map, stage.how
+    find: Any = (lambda _: stored) if stage.table is None else stage.table.get
+    plain = getattr(map, "func", None) is by_join_key  # `Testing` wraps the mapper.
+    on = map.args[0] if plain else None  # type: ignore[attr-defined]
+    pairs_up = how in ("inner", "left")
+    for key, value in records:
+        if new_counts:
+            skipper.keep_counts()
+        try:
+            if plain:
+                wanted = key if on is None else on(value)
+            else:
+                [(wanted, _)] = map(key, value)
+            try:
+                matches = find(wanted)
+            except TypeError:
+                matches = None
+            if not matches and type(wanted) not in ALWAYS_VALID:
+                check_key(wanted)
+        except BaseException as error:
+            skipper.skip(error, step, key, value)
+            continue
+        if matches and pairs_up:
+            for match in matches:
+                yield key, (value, match)
+        elif how == "left":
+            yield key, (value, None)
+        elif how == ("semi" if matches else "anti"):
             yield key, value
 
 

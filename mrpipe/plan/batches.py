@@ -1,0 +1,46 @@
+"""The node of `map_batches`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+from mrpipe.errors import UsageError
+from mrpipe.plan.nodes import Node, Outline, Runs
+from mrpipe.plan.stages import Pair, Stage
+from mrpipe.text import counted, name_of, show
+
+
+class WrongResults(UsageError):
+    """A batch's results do not line up with its values. No record is to blame for that."""
+
+
+def with_batch(f: Callable[[list[Any]], Any], keys: list[Any], values: list[Any]) -> list[Pair]:
+    """The records of one batch, each with its result."""
+    output = f(list(values))
+    in_order = isinstance(output, Iterable) and not isinstance(output, str | bytes | Mapping | Set)
+    if not in_order or len(output := list(output)) != len(keys):
+        raise WrongResults(
+            f"{name_of(f)} was given a batch of {counted(len(keys), 'value')}, and returned "
+            f"{counted(len(output), 'result') if in_order else show(output)}. It must return a "
+            "list with one result for each value, in order. To drop records, use filter_items."
+        )
+    return list(zip(keys, output))
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Batched(Stage):
+    """The step of a pass whose `map` takes a list of up to `size` keys and one of their values."""
+
+    size: int
+
+
+@dataclass(frozen=True)
+class MapBatches(Node):
+    """Cut the records into splits that hold many batches, and add its stage to their pass."""
+
+    stage: Batched
+
+    def outline(self) -> Outline:
+        return Outline(self.stage.name, f"map in batches of {self.stage.size:,}", Runs.IN_A_PASS)
