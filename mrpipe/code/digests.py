@@ -1,0 +1,175 @@
+"""A hash of a value that is the same in every process.
+
+Types, the bits of floats and the order of a dict count. The order of a set does not, nor whether
+two equal parts are one object. Code counts here by its name alone: `fingerprint` looks into it.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import io
+import os
+import pickle
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from functools import cached_property
+from hashlib import sha256
+from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
+from typing import Any
+
+import cloudpickle
+from toolz import curry
+
+from mrpipe.code.introspection import ATOMS, is_cached
+from mrpipe.code.pickling import CACHED
+from mrpipe.code.reach import is_mock
+from mrpipe.code.users_code import package_of
+from mrpipe.code.values import kind_of
+
+CODE = (FunctionType, type, ModuleType, CACHED)
+
+_PLAIN = ATOMS - {complex} | {list, tuple, dict}
+_LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Semaphore)
+_OF_CODE = (
+    "co_name", "co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars",
+    "co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_exceptiontable",
+)  # fmt: skip
+
+
+class Opaque(Exception):
+    """A value has contents that cannot be seen. The message says what kind of value it is."""
+
+
+class Digests:
+    """Hashes values, and gives a label to each function, class, module and marker in them.
+
+    An object whose class has `__fingerprint__()` counts as what that method returns.
+
+    >>> of = Digests().of
+    >>> of({"a", "b"}) == of({"b", "a"}), of(1) == of(1.0), of(0.0) == of(-0.0)
+    (True, False, False)
+    """
+
+    def __init__(self) -> None:
+        #: All that has a label, and all that has a `__fingerprint__`, in the order met.
+        self.met: list[Any] = []
+        self._labels: dict[int, str] = {}
+        self._names: Counter[str] = Counter()
+        self._known: dict[int, tuple[object, str]] = {}
+
+    def of(self, value: object) -> str:
+        with suppress(Opaque, ValueError, RecursionError):
+            return _hashed(_PlainPickler, value)
+        try:
+            try:
+                return _hashed(_Pickler, value, self)
+            except ValueError:  # A list or dict holds itself.
+                return _hashed(_Pickler, value, self, remembers=True)
+        except RecursionError:
+            raise Opaque("data that is nested too deeply") from None
+
+    def label(self, value: Any) -> str:
+        """Its name, and a number that tells it from others of that name."""
+        if id(value) not in self._labels:
+            name = name_in_any_process(value)
+            self._labels[id(value)] = f"{name}#{self._names[name]}"
+            self._names[name] += 1
+            self.met.append(value)
+        return self._labels[id(value)]
+
+    def of_object(self, value: Any) -> str:
+        if is_mock(value):
+            raise Opaque(kind_of(value))
+        if type(value) is object or issubclass(type(value), CODE):
+            return self.label(value)
+        if id(value) not in self._known:
+            self._known[id(value)] = value, f"cycle {len(self._known)}"
+            try:
+                self._known[id(value)] = value, self.of((type(value), self._contents(value)))
+            except BaseException:
+                del self._known[id(value)]
+                raise
+        return self._known[id(value)][1]
+
+    def _contents(self, value: Any) -> object:
+        kind = type(value)
+        if hasattr(kind, "__fingerprint__"):
+            self.met.append(value)
+            return value.__fingerprint__()
+        if isinstance(value, set | frozenset):
+            return sorted(map(self.of, value)), getattr(value, "__dict__", None)
+        if kind is CodeType:
+            return [getattr(value, name) for name in _OF_CODE]
+        if kind is pickle.PickleBuffer:
+            return sha256(value.raw()).digest()
+        if kind is MappingProxyType:
+            return dict(value)
+        if isinstance(value, curry):
+            return value.func, value.args, value.keywords
+        if isinstance(value, cached_property):
+            return value.func
+        if package_of(kind.__module__) == "mrpipe" and is_dataclass(kind):
+            return [getattr(value, field.name) for field in fields(kind)]
+        if value is os.environ or isinstance(value, _LOCKS) or _is_for_writing(value):
+            return None
+        return _recipe(value)
+
+
+def name_in_any_process(value: Any) -> str:
+    """
+    >>> name_in_any_process(os), name_in_any_process(Digests.of), name_in_any_process(object())
+    ('os', 'mrpipe.code.digests.Digests.of', 'object()')
+    """
+    if type(value) is object:
+        return "object()"
+    if issubclass(type(value), ModuleType):
+        return str(value.__name__)
+    return f"{value.__module__}.{getattr(value, '__qualname__', '')}"
+
+
+def _recipe(value: Any) -> object:
+    """What pickle would build it from."""
+    kind = type(value)
+    reduce = copyreg.dispatch_table.get(kind) or cloudpickle.Pickler.dispatch_table.get(kind)
+    try:
+        recipe = (
+            reduce(value) if reduce and kind is not io.TextIOWrapper else value.__reduce_ex__(5)
+        )
+    except Exception:
+        raise Opaque(kind_of(value)) from None
+    if isinstance(recipe, str):
+        return getattr(value, "__module__", None), recipe
+    parts = [list(part) if isinstance(part, Iterator) else part for part in recipe]
+    if len(parts) > 2 and type(parts[2]) is dict:
+        parts[2] = {key: each for key, each in parts[2].items() if not is_cached(value, key)}
+    return parts
+
+
+def _is_for_writing(value: object) -> bool:
+    is_file = isinstance(value, io.IOBase) and type(value) not in (io.StringIO, io.BytesIO)
+    return is_file and (value.closed or value.writable())  # type: ignore[attr-defined]
+
+
+class _PlainPickler(pickle.Pickler):
+    """It runs no Python code. In protocol 3 even a set names its class, and so is noticed."""
+
+    def reducer_override(self, value: object) -> Any:
+        raise Opaque
+
+
+class _Pickler(pickle.Pickler):
+    digests: Digests
+
+    def persistent_id(self, value: object) -> str | None:
+        return None if type(value) in _PLAIN else self.digests.of_object(value)
+
+
+def _hashed(kind: Any, value: object, digests: object = None, remembers: bool = False) -> str:
+    hashed = sha256()
+    pickler = kind(SimpleNamespace(write=hashed.update), 3)
+    pickler.fast, pickler.digests = not remembers, digests
+    pickler.dump(value)
+    return hashed.hexdigest()

@@ -1,0 +1,182 @@
+"""A hash of some functions and values, with all that they reach."""
+
+from __future__ import annotations
+
+import dis
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from enum import EnumType
+from functools import cache, lru_cache
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from mrpipe.code.digests import CODE, Digests, Opaque
+from mrpipe.code.introspection import is_frozen
+from mrpipe.code.mentions import mentions
+from mrpipe.code.pickled import PER_WORKER
+from mrpipe.code.places import address_of
+from mrpipe.code.reach import Variable, is_patch, reach
+from mrpipe.code.users_code import is_installed, is_users, may_be_users, package_of, version_of
+from mrpipe.errors import SerializationError
+
+# What a class is made from, apart from the members that the walk finds.
+_OF_CLASSES = ("__annotations__", "__slots__", "__struct_defaults__", "__pydantic_fields__")
+
+
+class Fingerprint(NamedTuple):
+    """`digest` is the same in every process for as long as nothing that counts has changed."""
+
+    digest: str
+    #: For each thing that counts: its hash, and its name for messages.
+    parts: dict[str, tuple[str, str]]
+    #: The functions, classes, modules and markers within reach, and what has a `__fingerprint__`.
+    met: list[Any]
+
+
+def fingerprint(*roots: object, name: str = "an argument of the step") -> Fingerprint:
+    """The fingerprint of the roots, which messages call `name`.
+
+    The user's code counts with its helpers, globals, closures, defaults and classes, and with the
+    environment variables that it names. Installed packages count by their versions. Comments and
+    line numbers do not count. What cannot be looked into raises `SerializationError`.
+
+    >>> def adding(n):
+    ...     return lambda x: x + n
+    >>> one, again, other = (fingerprint(adding(n)).digest for n in (1, 1, 1.0))
+    >>> one == again, one == other
+    (True, False)
+    """
+    return fingerprint_of_each(roots, name)
+
+
+def fingerprint_of_each(roots: Iterable[object], name: str) -> Fingerprint:
+    """The same, for roots that need not all be in memory at once."""
+    digests = Digests()
+    own = digests.of([_digest(digests, root, name) for root in roots])
+    callables = (each for each in digests.met if _is_code(each) and "__call__" in dir(each))
+    packages = set(filter(may_be_users, map(_package, callables)))
+    parts = {**_reached(digests, packages), "": (own, name)}
+    whole = digests.of(sorted((key, digest) for key, (digest, _) in parts.items()))
+    return Fingerprint(whole, parts, digests.met)
+
+
+def _reached(digests: Digests, packages: set[str]) -> dict[str, tuple[str, str]]:
+    parts: dict[str, tuple[str, str]] = {}
+    texts: set[str] = set()
+    modules: set[str] = set()
+    walked = 0
+    while new := digests.met[walked:]:
+        walked += len(new)
+        code = list(filter(_is_code, new))
+        modules.update(map(_package, code))
+        for variable in (*_walk(code, packages), *_beyond_the_walk(code, packages)):
+            owner, value = variable.owner, variable.value
+            label = owner.__name__ if isinstance(owner, ModuleType) else digests.label(owner)
+            if (key := f"{label} {variable.kind} {variable.key}") not in parts:
+                parts[key] = _of_variable(digests, variable), variable.name
+                texts.update(_texts_in(value))
+                modules.update(_package(each) for each in (owner, value) if _is_code(each))
+    for package in filter(is_installed, modules):
+        parts[f"package {package}"] = _version(package), f"the version of {package}"
+    if not texts.isdisjoint(("environ", "getenv")):
+        for text in texts.intersection(os.environ):
+            parts[f"${text}"] = digests.of(os.environ[text]), f"the environment variable {text}"
+    return parts
+
+
+def _walk(code: list[Any], packages: set[str]) -> list[Variable]:
+    """The walk sees only modules that are loaded, so those that functions import are loaded now."""
+    while True:
+        loaded, found = len(sys.modules), list(reach(*code, packages=packages))
+        for function in (each.owner for each in found if each.kind == "code"):
+            for level, names, module in _imports(function.__code__):
+                with suppress(Exception):  # The function will meet the same error, or none.
+                    __import__(module, function.__globals__, None, names, level)
+        if len(sys.modules) == loaded:
+            return found
+
+
+def _beyond_the_walk(code: list[Any], packages: set[str]) -> Iterator[Variable]:
+    """What no worker needs to be sent, and yet tells one class or function from another."""
+    for each in code:
+        if isinstance(each, type) and is_users(each.__module__, packages):
+            for key in filter(vars(each).__contains__, _OF_CLASSES):
+                yield Variable("member", each, key, getattr(each, key))
+            if isinstance(each, EnumType):
+                members: Any = each.__members__
+                yield Variable("member", each, "members", {k: m.value for k, m in members.items()})
+        elif isinstance(each, FunctionType) and "<" in each.__code__.co_qualname:
+            yield Variable("code", each, "__code__", each.__code__)
+            yield Variable("default", each, "__defaults__", each.__defaults__)
+
+
+def _of_variable(digests: Digests, variable: Variable) -> str:
+    kind, owner, _, value = variable
+    if issubclass(type(value), ModuleType) and kind != "member":
+        return str(value.__name__)  # The attributes that are named are variables of their own.
+    if kind == "library" and not (is_patch(value) or _is_constant(value)):
+        return type(value).__name__
+    try:
+        return _digest(digests, value, variable.name)
+    except SerializationError:
+        if kind == "library" or is_users(_package(owner)) or not address_of(owner):
+            raise
+        return ""  # It is part of an installed package, which counts by its version.
+
+
+def _digest(digests: Digests, value: object, name: str) -> str:
+    try:
+        return digests.of(value)
+    except Opaque as what:
+        raise SerializationError(
+            f"Cannot tell whether {name} has changed since an earlier run, because it is or holds "
+            f"{what}. {PER_WORKER}."
+        ) from None
+
+
+def _is_code(value: object) -> bool:
+    return issubclass(type(value), CODE)
+
+
+def _is_constant(value: object) -> bool:
+    if type(value) is BuiltinFunctionType:  # `random.random` is a method of a generator.
+        return isinstance(value.__self__, ModuleType)
+    return _is_code(value) or is_frozen(value) or value is sys.argv
+
+
+def _package(code: Any) -> str:
+    return package_of(code.__name__ if isinstance(code, ModuleType) else code.__module__)
+
+
+def _texts_in(value: object) -> Iterable[str]:
+    """All that may be the name of an environment variable, or of the way to read one."""
+    if isinstance(value, CodeType):
+        return *mentions(value).strings, *mentions(value).all_attributes & {"environ", "getenv"}
+    if value is os.environ or value is os.getenv:
+        return ["environ"]
+    items = [*value, *value.values()] if type(value) is dict else value
+    flat = items if type(items) in (list, tuple, set, frozenset) else [items]
+    return [each for each in flat if type(each) is str]  # type: ignore[attr-defined]
+
+
+@lru_cache(4096)
+def _imports(code: CodeType) -> list[tuple[Any, ...]]:
+    """The level, the names and the module of each import statement."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    ends = (at + 1 for at, step in enumerate(steps) if step.opname == "IMPORT_NAME")
+    inner = (each for c in code.co_consts if isinstance(c, CodeType) for each in _imports(c))
+    return [*(tuple(step.argval for step in steps[end - 3 : end]) for end in ends), *inner]
+
+
+def _version(package: str) -> str:
+    return version_of(package) or _versions_of_distributions(package)
+
+
+@cache
+def _versions_of_distributions(package: str) -> str:
+    """For a package that is installed under another name than it is imported by."""
+    from importlib import metadata
+
+    return str(sorted(map(metadata.version, metadata.packages_distributions().get(package, ()))))
