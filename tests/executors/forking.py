@@ -8,7 +8,7 @@ from tests.scripts import eventually, is_gone, start_script
 def assert_workers_end_though_a_fork_lives(executor, folder):
     script = f"""
         import os, time
-        from mrpipe import *
+        from mrpipe import Dask, Processes, map_values
 
         with {executor}:
             worker = map_values(lambda _: os.getpid())({{0: 0}})[0]
@@ -17,7 +17,9 @@ def assert_workers_end_though_a_fork_lives(executor, folder):
             time.sleep(100)
     """
     with start_script(script, folder) as caller:
-        worker, child = map(int, caller.stdout.readline().split())
+        line = caller.stdout.readline()
+        assert line, caller.stderr.read()
+        worker, child = map(int, line.split())
         caller.kill()
     try:
         eventually(lambda: is_gone(worker))

@@ -311,7 +311,7 @@ def test_warm_workers_follow_the_caller_from_run_to_run(tmp_path):
 
 BUSY = """
     import os, pathlib, threading, time
-    from mrpipe import *
+    from mrpipe import Processes, Sequential, Threaded, map_values, mapreducer
 
     def work(n):
         if n > 100:
@@ -393,7 +393,7 @@ def test_a_missing_dependency_of_the_workers_is_an_error(monkeypatch):
 def test_a_task_that_imports_the_module_that_is_running_it_is_an_error(executor, tmp_path):
     (tmp_path / "eager.py").write_text(
         "from concurrent.futures import ThreadPoolExecutor\n"
-        "from mrpipe import *\n"
+        "from mrpipe import Pool, Threaded, map_values\n"
         f"map_values(lambda _: __import__('eager') and 0)({{0: 0}}, executor={executor})"
     )
     script = """
@@ -474,7 +474,7 @@ def test_a_forked_pool_runs_no_stale_class(tmp_path):
 def test_ctrl_c_at_any_moment_leaves_the_caller_able_to_go_on(executor, tmp_path):
     script = f"""
         import gc, random, signal
-        from mrpipe import *
+        from mrpipe import Processes, Sequential, Threaded, map_values, mapreducer
 
         job = mapreducer(lambda n, _: [(n % 3, n)], lambda _, values: sum(values))
         data = dict.fromkeys(range(9))

@@ -168,7 +168,7 @@ def test_a_long_product_has_the_same_bits_and_the_caller_keeps_its_threads(anywh
 
 FIRST_IMPORT = """
     import sys, threadpoolctl
-    from mrpipe import *
+    from mrpipe import Dask, Processes, Sequential, Threaded, map_values
 
     def threads(_):
         import numpy
