@@ -83,53 +83,6 @@ def test_the_reference_has_every_public_name():
     assert [name for name in names if not re.search(rf"`(\w+\.)*{name}\b", text)] == []
 
 
-TYPED = """
-from collections.abc import Iterator
-from typing import assert_type
-
-from mrpipe import Job, filter_items, folds, map_values, mapreducer, read_text
-
-def words(key: object, line: str) -> Iterator[tuple[str, int]]:
-    yield line, 1
-
-def flip(word: str, n: int) -> list[tuple[int, str]]:
-    return [(n, word)]
-
-def gather(n: int, words: list[str]) -> set[str]:
-    return set(words)
-
-def half(n: int) -> float:
-    return n / 2
-
-def common(word: str, n: int) -> bool:
-    return n > 1
-
-def lengths(groups: dict[int, set[str]]) -> dict[bytes, int]:
-    return {}
-
-count, by_count = mapreducer(words, folds.count), mapreducer(flip, gather)
-assert_type(count, Job[object, str, str, int])
-assert_type(count | by_count, Job[object, str, int, set[str]])
-assert_type((count | filter_items(common) | by_count)({1: "a"}), dict[int, set[str]])
-assert_type((count | by_count | lengths)(read_text("a.txt")), dict[bytes, int])
-assert_type((count | map_values(half)).run({1: "a"}).result, dict[str, float])
-by_count | count  # rejected
-count | lengths  # rejected
-by_count | map_values(half)  # rejected
-count({1: 2})  # rejected
-mapreducer(words, gather)  # rejected
-"""
-
-
-def test_mypy_infers_a_pipelines_types_and_rejects_stages_that_do_not_fit(tmp_path):
-    (tmp_path / "user.py").write_text(TYPED)
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "user.py"]
-    output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
-    flagged = {int(line) for line in re.findall(r"user\.py:(\d+): error", output)}
-    lines = enumerate(TYPED.splitlines(), 1)
-    assert flagged == {number for number, line in lines if "# rejected" in line}, output
-
-
 @pytest.mark.timeout(400)
 def test_a_wheel_with_no_extras_runs_the_readmes_first_example(tmp_path):
     def run(*command):

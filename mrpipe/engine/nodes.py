@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from mrpipe.engine.inputs import OneShot, Planned, Stream, as_data
+from mrpipe.engine.inputs import OneShot, Planned, Stream, holds_records
 from mrpipe.engine.interpreter import Interpreter, node_function
 from mrpipe.engine.passes import Mapped, ReadyPass
 from mrpipe.engine.shuffle.output import StageOutput
@@ -15,7 +15,8 @@ from mrpipe.errors import NotConvergedError, UsageError
 from mrpipe.plan.nodes import Call, Concat, Fanout, Loop, On, Plan, Read, Write, body
 from mrpipe.plan.passes import Branch, first_branch
 from mrpipe.plan.stages import Cogroup, Stage, stages_of
-from mrpipe.text import counted, name_of, show
+from mrpipe.plan.validation import not_a_result
+from mrpipe.text import counted, name_of, show, users_function
 
 
 @node_function.register
@@ -73,13 +74,10 @@ def _call(node: Call, interpreter: Interpreter, value: Value) -> Value:
     value = interpreter.recognised(value)
     given = value.data if isinstance(value, Given) else interpreter.for_step(value)
     output = interpreter.in_caller(node.function, given)
-    try:
-        as_data(output)
-    except UsageError:
-        raise UsageError(
-            f"The step {name_of(node.function)} returned {show(output)}. A step of a pipeline "
-            "takes a dict and returns a dict or a source. Apply anything else to the job's result."
-        ) from None
+    # A dict's sorted keys are no records, even if each is a pair.
+    sorted_keys = users_function(node.function) is sorted and isinstance(given, dict)
+    if sorted_keys or not (isinstance(output, Iterator) or holds_records(output)[0]):
+        raise not_a_result(node.function, output)
     rereadable, dataset = interpreter.rereadable, interpreter.dataset(Given(output))
     interpreter.rereadable = rereadable  # Starting again calls the function again.
     return dataset

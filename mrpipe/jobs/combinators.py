@@ -2,50 +2,124 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
 from mrpipe.code.bound import Bound
 from mrpipe.engine.executor import Executor
 from mrpipe.errors import UsageError
 from mrpipe.folds.fold import Fold
 from mrpipe.folds.getters import Getter, as_function
-from mrpipe.jobs.job import AnyJob, Job, KeepsKeys, Records, Step, chained, describe_call, plan_of
+from mrpipe.jobs.job import (
+    AnyJob,
+    Between,
+    Job,
+    KeepsKeys,
+    Records,
+    Step,
+    chained,
+    describe_call,
+    plan_of,
+)
 from mrpipe.plan.nodes import Fanout, Loop
-from mrpipe.plan.stages import Cogroup, Map, Pair, Stage, if_kept, with_side, with_value
+from mrpipe.plan.sorting import with_order
+from mrpipe.plan.stages import Cogroup, Map, Pair, Reduce, Stage, if_kept, with_side, with_value
 from mrpipe.plan.validation import check_function, check_reducer
 from mrpipe.text import name_of, show
 
 if TYPE_CHECKING:  # With defaults, a type that nothing decides is Any, and not an error.
     import typing_extensions
 
-    K = typing_extensions.TypeVar("K", default=Any)
-    V = typing_extensions.TypeVar("V", default=Any)
-    K2 = typing_extensions.TypeVar("K2", default=Any)
-    V2 = typing_extensions.TypeVar("V2", default=Any)
-    R = typing_extensions.TypeVar("R", default=Any)
+    # Only with this bound does pyright let a lambda do anything with its arguments.
+    K = typing_extensions.TypeVar("K", bound=Any, default=Any)
+    V = typing_extensions.TypeVar("V", bound=Any, default=Any)
+    K2 = typing_extensions.TypeVar("K2", bound=Any, default=Any)
+    V2 = typing_extensions.TypeVar("V2", bound=Any, default=Any)
+    K3 = typing_extensions.TypeVar("K3", bound=Any, default=Any)
+    V3 = typing_extensions.TypeVar("V3", bound=Any, default=Any)
+    K4 = typing_extensions.TypeVar("K4", bound=Any, default=Any)
+    V4 = typing_extensions.TypeVar("V4", bound=Any, default=Any)
+    K5 = typing_extensions.TypeVar("K5", bound=Any, default=Any)
+    V5 = typing_extensions.TypeVar("V5", bound=Any, default=Any)
+    K6 = typing_extensions.TypeVar("K6", bound=Any, default=Any)
+    V6 = typing_extensions.TypeVar("V6", bound=Any, default=Any)
+    R = typing_extensions.TypeVar("R", bound=Any, default=Any)
 else:
     K, V, K2, V2, R = map(TypeVar, ["K", "V", "K2", "V2", "R"])
+
+_MISSING: Any = object()
 
 Emitted = Mapping[K, V] | Iterable[tuple[K, V]] | None
 
 
+@dataclass(frozen=True)
+class Decorator(Generic[R]):
+    """What `mapreducer(reduce=...)` gives. It makes a job of a mapper."""
+
+    reduce: Any
+    combine: Any
+    name: str | None
+    order_by: Any
+
+    def __call__(self, map: Callable[[K, V], Emitted[K2, Any]]) -> Job[K, V, K2, R]:
+        name = name_of(map) if self.name is None else self.name
+        job = mapreducer(map, self.reduce, self.combine, name=name, order_by=self.order_by)
+        return _named_after(map, job)
+
+
+@overload
 def mapreducer(
     map: Callable[[K, V], Emitted[K2, V2]],
     reduce: Callable[[K2, list[V2]], R],
     combine: Callable[[K2, list[V2]], V2] | None = None,
     *,
     name: str | None = None,
+    order_by: None = None,
+) -> Job[K, V, K2, R]: ...
+@overload
+def mapreducer(
+    map: Callable[[K, V], Emitted[K2, V2]],
+    reduce: Callable[[K2, Iterator[V2]], R] | Fold[V2, R],
+    *,
+    name: str | None = None,
+    order_by: Getter,
+) -> Job[K, V, K2, R]: ...
+@overload
+def mapreducer(
+    *,
+    reduce: Callable[[Any, Any], R],
+    combine: Reduce | None = None,
+    name: str | None = None,
     order_by: Getter | None = None,
-) -> Job[K, V, K2, R]:
+) -> Decorator[R]: ...
+def mapreducer(
+    map: Any = _MISSING,
+    reduce: Any = _MISSING,
+    combine: Reduce | None = None,
+    *,
+    name: str | None = None,
+    order_by: Getter | None = None,
+) -> Any:
     """The job that maps each record to pairs, groups them by key, and reduces each group.
 
     >>> words = lambda _, line: [(word, 1) for word in line.split()]
     >>> count = mapreducer(words, lambda _, ones: sum(ones))
     >>> count({1: "to be or", 2: "not to be"})
     {'to': 2, 'be': 2, 'or': 1, 'not': 1}
+
+    Without a mapper it is a decorator, as in `@mapreducer(reduce=folds.sum)`.
     """
+    if reduce is _MISSING:
+        raise UsageError(
+            "mapreducer needs a reducer. Write mapreducer(map, reduce), or put "
+            "@mapreducer(reduce=folds.sum) above a mapper. For a stage without one use mapper."
+        )
+    if map is _MISSING:
+        return Decorator(reduce, combine, name, order_by)
     check_function(map, "mapper", "key", "value")
     if not isinstance(reduce, Fold):
         check_reducer(reduce, "reducer")
@@ -61,7 +135,8 @@ def mapreducer(
         names.append(f"order_by={name_of(order)}")
     if name is not None:
         names.append(f"name={name!r}")
-    return Job((Stage(str(title), map, reduce, combine, order),), f"mapreducer({', '.join(names)})")
+    stage = with_order(Stage(str(title), map, reduce, combine, order))
+    return Job((stage,), f"mapreducer({', '.join(names)})")
 
 
 def mapreduce(
@@ -86,7 +161,7 @@ def mapper(map: Callable[[K, V], Emitted[K2, V2]]) -> Job[K, V, K2, V2]:
     {1: 'a', 2: 'b'}
     """
     check_function(map, "mapper", "key", "value")
-    return _map_only(f"mapper({name_of(map)})", map)
+    return _named_after(map, _map_only(f"mapper({name_of(map)})", map))
 
 
 def map_values(f: Callable[[V], R]) -> KeepsKeys[V, R]:
@@ -109,6 +184,35 @@ def filter_items(keep: Callable[[K, V], object]) -> Job[K, V, K, V]:
     return _map_only(f"filter_items({name_of(keep)})", Bound(if_kept, keep))
 
 
+@overload
+def pipeline() -> AnyJob: ...
+@overload
+def pipeline(a: Between[K, V, K2, V2], /) -> Job[K, V, K2, V2]: ...
+@overload
+def pipeline(a: Between[K, V, K2, V2], b: Between[K2, V2, K3, V3], /) -> Job[K, V, K3, V3]: ...
+@overload
+def pipeline(
+    a: Between[K, V, K2, V2], b: Between[K2, V2, K3, V3], c: Between[K3, V3, K4, V4], /
+) -> Job[K, V, K4, V4]: ...
+@overload
+def pipeline(
+    a: Between[K, V, K2, V2],
+    b: Between[K2, V2, K3, V3],
+    c: Between[K3, V3, K4, V4],
+    d: Between[K4, V4, K5, V5],
+    /,
+) -> Job[K, V, K5, V5]: ...
+@overload
+def pipeline(
+    a: Between[K, V, K2, V2],
+    b: Between[K2, V2, K3, V3],
+    c: Between[K3, V3, K4, V4],
+    d: Between[K4, V4, K5, V5],
+    e: Between[K5, V5, K6, V6],
+    /,
+) -> Job[K, V, K6, V6]: ...
+@overload
+def pipeline(a: Step, b: Step, c: Step, d: Step, e: Step, f: Step, /, *more: Step) -> AnyJob: ...
 def pipeline(*steps: Step) -> AnyJob:
     """Steps from left to right, as `a | b` is. A step that is not a job runs in the caller.
 
@@ -118,7 +222,11 @@ def pipeline(*steps: Step) -> AnyJob:
     return chained(*steps)
 
 
-def fanout(**jobs: Step) -> Job[Any, Any, str, dict[Any, Any]]:
+@overload
+def fanout(**jobs: Job[K, V, K2, V2]) -> Job[K, V, str, dict[K2, V2]]: ...
+@overload
+def fanout(**jobs: Between[K, V, Any, Any]) -> Job[K, V, str, dict[Any, Any]]: ...
+def fanout(**jobs: Step) -> AnyJob:
     """One input, several jobs.
 
     >>> fanout(size=map_values(abs), text=map_values(str))({"a": -1})
@@ -168,6 +276,21 @@ def iterate(
 
 def _map_only(text: str, map: Map) -> AnyJob:
     return Job((Stage(text, map),), text)
+
+
+def _named_after(function: Any, job: AnyJob) -> AnyJob:
+    if not isinstance(getattr(function, "__name__", None), str):
+        return job
+    if isinstance(function, FunctionType) and _is_being_decorated(function):
+        # The job takes its name in the module. Workers import the function from there, as
+        # `name.function`, so that its module's globals need not travel.
+        function.__qualname__ += ".function"
+    return replace(job, function=function)
+
+
+def _is_being_decorated(function: FunctionType) -> bool:
+    name, module = function.__qualname__, sys.modules.get(function.__module__)
+    return name.isidentifier() and getattr(module, name, None) is not function
 
 
 def _by_side(sides: tuple[str, ...], key: Any, tagged: list[Pair]) -> dict[str, list[Any]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Generic, Protocol, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, overload
 
 from mrpipe.code.pickling import dumps, loads
 from mrpipe.engine.executor import Executor, check_executor_type, entered
@@ -21,7 +21,9 @@ from mrpipe.io.sink import Sink
 from mrpipe.io.source import Reject, Source, Split
 from mrpipe.jobs.explain import explain
 from mrpipe.plan.nodes import Call, On, Plan, Read, Write, all_nodes
+from mrpipe.plan.sorting import with_top_n
 from mrpipe.plan.stages import Stage, stages_of
+from mrpipe.plan.validation import check_step
 from mrpipe.text import name_of, shortened, show
 
 K = TypeVar("K", contravariant=True)
@@ -42,6 +44,11 @@ class HasItems(Protocol[K_co, V_co]):
 
 Records = HasItems[K_co, V_co] | Iterable[tuple[K_co, V_co]]
 Step = Callable[[dict[Any, Any]], Any]
+#: A step from records of the first two types to records of the last two.
+Between = Callable[
+    [dict[K2, V2]],
+    HasItems[K3, V3] | Source[K3, V3] | Iterator[tuple[K3, V3]] | Sequence[tuple[K3, V3]],
+]
 
 _DEFAULT = Sequential()
 _pickling: ContextVar[bool] = ContextVar("mrpipe.pickling", default=False)
@@ -57,6 +64,26 @@ class Job(Generic[K, V, K2, V2]):
     #: The steps, if it is a pipeline. None of them is a pipeline.
     parts: tuple[Step, ...] | None = field(default=None, compare=False)
     executor: Executor | None = field(default=None, compare=False)
+    #: The function that `mapper` or `@mapreducer` made it from. It has that name and docstring.
+    function: Any = field(default=None, compare=False)
+
+    if TYPE_CHECKING:
+        __name__: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        if self.function is not None:
+            vars(self).update(__name__=self.function.__name__, __doc__=self.function.__doc__)
+
+    # With one signature for `Records`, mypy cannot tell what a job takes when it is an argument.
+    @overload
+    def __call__(
+        self, data: HasItems[K, V], *, executor: Executor | None = None
+    ) -> dict[K2, V2]: ...
+
+    @overload
+    def __call__(
+        self, data: Iterable[tuple[K, V]], *, executor: Executor | None = None
+    ) -> dict[K2, V2]: ...
 
     def __call__(self, data: Records[K, V], *, executor: Executor | None = None) -> dict[K2, V2]:
         try:
@@ -147,23 +174,22 @@ class Job(Generic[K, V, K2, V2]):
         return explain(self.plan, chosen(None))
 
     @overload
+    def __or__(self, other: KeepsRecords) -> Job[K, V, K2, V2]: ...
+
+    @overload
     def __or__(self, other: KeepsKeys[V2, V3]) -> Job[K, V, K2, V3]: ...
 
     @overload
     def __or__(self, other: Job[K2, V2, K3, V3]) -> Job[K, V, K3, V3]: ...
 
     @overload
-    def __or__(
-        self, other: Callable[[dict[K2, V2]], Mapping[K3, V3] | Source[K3, V3]]
-    ) -> Job[K, V, K3, V3]: ...
+    def __or__(self, other: Between[K2, V2, K3, V3]) -> Job[K, V, K3, V3]: ...
 
     def __or__(self, other: Any) -> Job[K, V, Any, Any]:
         return chained(self, other)
 
     @overload
-    def __ror__(
-        self, other: Callable[[dict[K3, V3]], Mapping[K, V] | Source[K, V]]
-    ) -> Job[K3, V3, K2, V2]: ...
+    def __ror__(self, other: Between[K3, V3, K, V]) -> Job[K3, V3, K2, V2]: ...
 
     @overload
     def __ror__(self, other: Records[K, V]) -> Lazy[K2, V2]: ...
@@ -199,6 +225,10 @@ class KeepsKeys(Job[Any, V, Any, V2]):
     """Tells a type checker that `map_values` passes on whatever type of key it is given."""
 
 
+class KeepsRecords(Job[Any, Any, Any, Any]):
+    """Tells a type checker that a job such as `take` passes on the types that it is given."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Lazy(Planned[K2, V2]):
     """What `source | job` and `concat` give: records that are computed each time they are read.
@@ -216,20 +246,21 @@ class Lazy(Planned[K2, V2]):
         return stream(self.plan, RunOptions(chosen(None)))
 
     @overload
+    def __or__(self, other: KeepsRecords) -> Lazy[K2, V2]: ...
+
+    @overload
     def __or__(self, other: KeepsKeys[V2, V3]) -> Lazy[K2, V3]: ...
 
     @overload
     def __or__(self, other: Job[K2, V2, K3, V3]) -> Lazy[K3, V3]: ...
 
     @overload
-    def __or__(
-        self, other: Callable[[dict[K2, V2]], Mapping[K3, V3] | Source[K3, V3]]
-    ) -> Lazy[K3, V3]: ...
+    def __or__(self, other: Between[K2, V2, K3, V3]) -> Lazy[K3, V3]: ...
 
     def __or__(self, other: Any) -> Lazy[Any, Any]:
         steps = chained(other)
         text = shortened(" | ".join([self.text, *map(describe, steps.steps)]), 400)
-        return Lazy((*self.plan, *steps.plan), text)
+        return Lazy(with_top_n((*self.plan, *steps.plan)), text)
 
     def explain(self) -> str:
         """The plan as text, as `Job.explain` gives it. Nothing is run."""
@@ -277,26 +308,17 @@ def lazy(data: Any) -> Lazy[Any, Any]:
 
 def chained(*steps: Any) -> AnyJob:
     """The job that runs these steps from left to right."""
-    parts: list[Step] = []
-    for step in steps:
-        check_step(step)
-        parts += step.steps if isinstance(step, Job) else [step]
-    nodes = tuple(node for part in parts for node in plan_of(part))
+    parts = [part for step in steps for part in (step.steps if isinstance(step, Job) else [step])]
+    nodes = with_top_n(tuple(node for part in parts for node in plan_of(part)))
     return Job(nodes, partial(describe_call, "pipeline", *parts), tuple(parts))
 
 
 def plan_of(step: Step) -> Plan:
     """The plan of a job, or of a plain function that is used as a step."""
+    if isinstance(step, Job):
+        return step.plan
     check_step(step)
-    return step.plan if isinstance(step, Job) else (Call(step),)
-
-
-def check_step(step: object) -> None:
-    if not callable(step):
-        raise UsageError(
-            f"A step is a job or a function from a dict to a dict, and {show(step)} is not "
-            "callable. Pass the steps one by one, as in pipeline(a, b), and call that on the data."
-        )
+    return (Call(step),)
 
 
 def describe(step: Step) -> str:

@@ -70,6 +70,8 @@ def stages_of(plan: Plan, every_side: bool = False) -> tuple[Stage, ...]:
             stages += [stage for _, stage in node.sides[: None if every_side else 1]]
         elif isinstance(node, Stage):
             stages.append(node)
+        elif isinstance(stage := getattr(node, "stage", None), Stage):
+            stages.append(stage)
     return tuple(stages)
 
 

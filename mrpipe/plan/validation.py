@@ -10,7 +10,8 @@ from types import FunctionType
 from typing import Any
 
 from mrpipe.errors import UsageError
-from mrpipe.text import name_of, show
+from mrpipe.folds.fold import Fold
+from mrpipe.text import name_of, show, users_function
 
 _FOLD_FOR = {"sum": "sum", "max": "max", "min": "min", "len": "count", "list": "collect"}
 _OF_ONE_LIST = (sum, max, min, len, list, sorted, set, frozenset, tuple, any, all)
@@ -28,9 +29,41 @@ def check_function(function: Any, role: str, *parameters: str) -> None:
         )
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(
-            f"The {role} {name_of(function)} is async. Write it with a plain `def`, and use "
-            "Threaded to wait for many things at once."
+            f"The {role} {name_of(function)} is async. Write it with a plain `def`, and put the "
+            "waiting in a step of its own: map_concurrent(f) awaits f(value) for each value."
         )
+
+
+def check_step(step: Any) -> None:
+    """Refuse what cannot be called on a whole dict, as a step of a pipeline is."""
+    shape = "A step is a job or a function from a dict to a dict"
+    if not callable(step):
+        raise UsageError(
+            f"{shape}, and {show(step)} is not callable. Pass the steps one by one, as in "
+            "pipeline(a, b), and call that on the data."
+        )
+    if isinstance(step, Fold):
+        raise UsageError(
+            f"{shape}, and {step} is a fold, which reduces the values of one key. Put it beside "
+            f"its mapper, as in mapreducer(words, {step})."
+        )
+    if not _accepts(step, 1):
+        name = name_of(step)
+        raise UsageError(
+            f"{shape}, but {name} takes {inspect.signature(step)}. If it is a mapper, write "
+            f"mapper({name}) or mapreducer({name}, reduce). If it is a reducer, write "
+            f"mapreducer(map, {name})."
+        )
+
+
+def not_a_result(step: Any, output: Any) -> UsageError:
+    fix = "Apply anything else to the job's result."
+    if users_function(step) is sorted:
+        fix = "To sort the records use sort_by(), or sort_by(lambda key, value: value)."
+    return UsageError(
+        f"The step {name_of(step)} returned {show(output)}. A step of a pipeline takes a dict and "
+        f"returns a dict or a source. {fix}"
+    )
 
 
 def check_reducer(function: Any, role: str) -> None:

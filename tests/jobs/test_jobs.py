@@ -1,3 +1,4 @@
+import asyncio
 import copy
 import dataclasses
 import os
@@ -249,6 +250,14 @@ def yielding_reducer(key, values):
         (lambda: pipeline([count, add_one]), r"pipeline\(a, b\)"),
         (lambda: count | 3, r"not callable"),
         (lambda: "a.txt" | count, r"read_text"),
+        (lambda: count | words, r"mapper\(words\) or mapreducer\(words, reduce\)"),
+        (lambda: mapper(words) | total, r"mapreducer\(map, total\)"),
+        (lambda: mapper(words) | folds.sum, r"mapreducer\(words, folds\.sum\)"),
+        (lambda: (count | sorted)(TEXT), r"sort_by"),
+        (lambda: pipeline(sorted)({(1, 2): 3}), r"sort_by"),
+        (lambda: (count | list)(TEXT), r"list returned \['this'"),
+        (lambda: mapreducer(words), r"@mapreducer\(reduce="),
+        (lambda: map_values(asyncio.sleep), r"map_concurrent"),
         (lambda: (count | len)(TEXT), r"len returned 5"),
         (lambda: iterate(count, 2.5), r"count of 0 or more"),
         (lambda: count(TEXT, executor=Threaded), r"parentheses"),

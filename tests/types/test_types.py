@@ -53,5 +53,6 @@ def test_a_type_checker_rejects_the_planted_mistakes_and_nothing_else(checker):
         if line.endswith("# wrong")
     }
     found = {(name, number): message for name, number, message in checker()}
-    assert {place: found[place] for place in found.keys() - planted} == {}, "rejected, but right"
-    assert {place: planted[place] for place in planted.keys() - found} == {}, "wrong, but accepted"
+    extra = {place: found[place] for place in found.keys() - planted}
+    missed = {place: planted[place] for place in planted.keys() - found}
+    assert not extra and not missed, f"Right, but rejected: {extra}\nWrong, but accepted: {missed}"
