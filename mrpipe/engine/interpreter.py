@@ -101,7 +101,9 @@ class Interpreter:
         self.fanouts = 0
         self._only = IN_CALLER if context.in_task.get() else None  # A job inside a mapper.
         self._kept: dict[int, tuple[object, Dataset]] = {}
-        self._runners: dict[int, PhaseRunner] = {}
+        self._runners: dict[tuple[int, object], PhaseRunner] = {}
+        #: Makes the runner for an executor. Inside `cached` it makes one that keeps its work.
+        self.new_runner: Callable[[Executor, str, bool, float], PhaseRunner] = PhaseRunner
         self._began = perf_counter()
 
     def run_plan(self, plan: Plan, value: Value) -> Value:
@@ -119,17 +121,18 @@ class Interpreter:
             return self.run_plan(plan, value)
         return self.watcher.part(self, label, plan, value)
 
-    def dataset(self, value: Value) -> Dataset:
-        """The value as records. A fanout's results become dicts, in the caller.
+    def opened(self, value: Value) -> Value:
+        """A lazy source joins this run: its plan runs now, up to the steps that can wait."""
+        while isinstance(value, Given) and isinstance(value.data, Planned):
+            value = self.run_plan(value.data.plan, Given(None))
+        return value
 
-        A lazy source joins this run: its plan runs now, up to the steps that can wait.
-        """
-        if isinstance(value, Dataset):
+    def dataset(self, value: Value) -> Dataset:
+        """The value as records. A fanout's results become dicts, in the caller."""
+        if isinstance(value := self.opened(value), Dataset):
             return value
         if isinstance(value, Results):
             return Dataset.of({name: self.to_dict(each) for name, each in value.by_name.items()})
-        if isinstance(value.data, Planned):
-            return self.dataset(self.run_plan(value.data.plan, Given(None)))
         data = as_data(value.data)
         if isinstance(data, Stream) and data.length is None:
             self.rereadable = False
@@ -241,10 +244,10 @@ class Interpreter:
         executor = (
             options.executor if options.ignores_ties else self._only or tie or options.executor
         )
-        if id(executor) not in self._runners:
+        if (key := (id(executor), self.new_runner)) not in self._runners:
             measures = options.measures or log.isEnabledFor(logging.INFO)
-            self._runners[id(executor)] = PhaseRunner(executor, self.id, measures, self._began)
-        return self._runners[id(executor)]
+            self._runners[key] = self.new_runner(executor, self.id, measures, self._began)
+        return self._runners[key]
 
     def close(self) -> None:
         """Drop the run's blocks."""

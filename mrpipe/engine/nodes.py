@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from mrpipe.engine.inputs import OneShot, Planned, Stream, holds_records
+from mrpipe.engine.inputs import OneShot, Stream, holds_records
 from mrpipe.engine.interpreter import Interpreter, node_function
 from mrpipe.engine.passes import Mapped, ReadyPass
 from mrpipe.engine.shuffle.output import StageOutput
@@ -20,10 +20,10 @@ from mrpipe.text import counted, name_of, show, users_function
 
 
 @node_function.register
-def _read(node: Read, interpreter: Interpreter, value: Value) -> Value:
-    if isinstance(node.data, Planned):
-        return interpreter.run_plan(node.data.plan, value)
-    return Given(node.data.take() if isinstance(node.data, OneShot) else node.data)
+def _read(node: Read, interpreter: Interpreter, _: Value) -> Value:
+    given = Given(node.data.take() if isinstance(node.data, OneShot) else node.data)
+    # A watcher sees a lazy source's steps before those that read it.
+    return given if interpreter.watcher is None else interpreter.opened(given)
 
 
 @node_function.register
@@ -56,6 +56,7 @@ def _cogroup(node: Cogroup, interpreter: Interpreter, value: Value) -> Value:
 
 def sides_of(node: Cogroup, interpreter: Interpreter, value: Value) -> dict[str, Value]:
     """The inputs of a cogroup, by name. A fanout's results stay where they are."""
+    value = interpreter.opened(value)
     given = value.by_name if isinstance(value, Results) else interpreter.to_dict(value)
     names = [name for name, _ in node.sides]
     if given.keys() != set(names):
@@ -116,7 +117,7 @@ def _loop(node: Loop, interpreter: Interpreter, value: Value) -> Value:
 
 @node_function.register
 def _fanout(node: Fanout, interpreter: Interpreter, value: Value) -> Value:
-    if not isinstance(value, Results):
+    if not isinstance(value := interpreter.opened(value), Results):
         value = interpreter.recognised(value)
     starts: Mapping[str, tuple[Mapped, list[StageTally], Plan]] = {}
     if isinstance(value, Dataset):

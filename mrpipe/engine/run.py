@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from mrpipe.engine import context, joining, nodes, sorting  # noqa: F401  (They register nodes.)
@@ -18,7 +17,7 @@ from mrpipe.engine.stats import Run
 from mrpipe.engine.streaming import portions
 from mrpipe.engine.values import Given
 from mrpipe.errors import LostBlockError
-from mrpipe.plan.nodes import On, Plan, Read, Write, all_nodes, body
+from mrpipe.plan.nodes import Plan, Read, Write, all_nodes
 from mrpipe.plan.stages import Pair
 from mrpipe.text import printable, show
 
@@ -34,7 +33,7 @@ def run(plan: Plan, data: Any, options: RunOptions) -> Run[Any]:
         interpreter = Interpreter(options)
         try:
             with FewFullCollections(len(data) if type(data) is dict else 0):
-                return _attempt(_reading(data, plan), interpreter)
+                return _attempt((Read(data), *plan), interpreter)
         except LostBlockError as error:
             if not interpreter.rereadable:
                 add_note(error, "mrpipe: the input is an iterator, so the run cannot start again")
@@ -51,14 +50,6 @@ def stream(plan: Plan, options: RunOptions) -> Iterator[Pair]:
         parts = portions(interpreter, value)
         while (part := _as_part_of(interpreter, lambda: next(parts, None))) is not None:
             yield from ((key, value) for key, value in records_of(part))
-
-
-def _reading(data: Any, plan: Plan) -> Plan:
-    """The plan with its input. If the whole plan is tied to an executor, a lazy input is too."""
-    match plan:
-        case [On() as tied]:
-            return (replace(tied, parts=(("", (Read(data), *body(tied))),)),)
-    return (Read(data), *plan)
 
 
 def _attempt(plan: Plan, interpreter: Interpreter) -> Run[Any]:

@@ -41,7 +41,9 @@ class StageStats(NamedTuple):
 
     It mapped `records` to `pairs`, of which `shuffled` were left after combining, and gave
     `results`. Its map tasks wrote `bytes`, which is 0 where nothing is pickled. `balance` is the
-    slowest task's time over the mean, in the longer phase: 1 is even.
+    slowest task's time over the mean, in the longer phase: 1 is even. Inside `cached`, `reused` is
+    the share of its records that were not mapped again, and `recomputed_because` says why any of
+    its work was done again.
     """
 
     name: str
@@ -55,6 +57,8 @@ class StageStats(NamedTuple):
     balance: float
     straggler: str | None
     hot_key: str | None
+    reused: float = 0.0
+    recomputed_because: str | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,6 +84,9 @@ class Run(Generic[R]):
             amount = f"{counted(1 + len(others), 'record')} in {printable(name)}"
             yield f"skipped: {amount}, first {show(first.key)}: {show(first.error)}"
         for number, stage in enumerate(self.stages, 1):
+            if stage.reused or stage.recomputed_because:
+                why = f": {printable(stage.recomputed_because)}" if stage.recomputed_because else ""
+                yield f"stage {number} reused {int(100 * stage.reused + 1e-9)}%{why}"
             if stage.hot_key:
                 yield f"stage {number} has a hot key: {stage.hot_key}"
             if stage.straggler:
@@ -100,6 +107,8 @@ class StageTally:
     outputs: list[Output] = field(default_factory=list)  # What they wrote for this stage.
     reduces: list[Done] = field(default_factory=list)
     ends_pass: bool = False
+    reused: float = 0.0
+    recomputed_because: str | None = None
 
     @property
     def title(self) -> str:
@@ -122,6 +131,8 @@ class StageTally:
             balance=max(times) * len(times) / sum(times) if sum(times) else 1.0,
             straggler=next(filter(None, stragglers), None) if self.ends_pass else None,
             hot_key=_hot_key(outputs, self.pairs, self.results),
+            reused=self.reused,
+            recomputed_because=self.recomputed_because,
         )
 
 

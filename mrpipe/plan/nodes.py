@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from mrpipe.text import counted, name_of, show
 
@@ -39,6 +39,8 @@ class Node(ABC):
     """One step of a plan. `parts` holds the plans inside it, each with its label."""
 
     parts: tuple[tuple[str, Plan], ...] = field(default=(), kw_only=True)
+    #: Whether it gives its input to its one part, and gives on that part's result.
+    wraps: ClassVar[bool] = False
 
     @abstractmethod
     def outline(self) -> Outline:
@@ -95,6 +97,8 @@ class Fanout(Node):
 class Loop(Node):
     """Run its one part so many `times`, or until `until(before, after)` holds."""
 
+    wraps = True
+
     times: int
     until: Callable[[Any, Any], object] | None = None
 
@@ -106,6 +110,8 @@ class Loop(Node):
 @dataclass(frozen=True)
 class On(Node):
     """Run its one part on this `Executor`. With None, which pickling leaves, run it as usual."""
+
+    wraps = True
 
     executor: Any = field(compare=False)
 

@@ -79,14 +79,14 @@ def first_branch(plan: Plan, tie: object) -> tuple[Branch, Plan]:
 
 def first_node(plan: Plan) -> Node | None:
     """The node that gets the plan's input, inside any loops and ties to executors."""
-    while plan and isinstance(plan[0], On | Loop):
+    while plan and plan[0].wraps:
         plan = body(plan[0])
     return plan[0] if plan else None
 
 
 def last_node(plan: Plan) -> Node | None:
     """The node that gives the plan's result, inside any loops and ties to executors."""
-    while plan and isinstance(plan[-1], On | Loop):
+    while plan and plan[-1].wraps:
         plan = body(plan[-1])
     return plan[-1] if plan else None
 
