@@ -10,6 +10,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import singledispatch
 from time import perf_counter
@@ -104,6 +105,8 @@ class Interpreter:
         self._runners: dict[tuple[int, object], PhaseRunner] = {}
         #: Makes the runner for an executor. Inside `cached` it makes one that keeps its work.
         self.new_runner: Callable[[Executor, str, bool, float], PhaseRunner] = PhaseRunner
+        #: What a node has started, and must end when the run does.
+        self.cleanup = ExitStack()
         self._began = perf_counter()
 
     def run_plan(self, plan: Plan, value: Value) -> Value:
@@ -250,6 +253,9 @@ class Interpreter:
         return self._runners[key]
 
     def close(self) -> None:
-        """Drop the run's blocks."""
-        for runner in self._runners.values():
-            runner.close()
+        """End what the nodes started, and drop the run's blocks."""
+        try:
+            self.cleanup.close()
+        finally:
+            for runner in self._runners.values():
+                runner.close()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
 
-from mrpipe.engine import context, joining, nodes, sorting  # noqa: F401  (They register nodes.)
+from mrpipe.engine import batches, context, joining, nodes, sorting  # noqa: F401  (To register.)
 from mrpipe.engine.collector import FewFullCollections
 from mrpipe.engine.failures import Failed, add_note, without_engine
 from mrpipe.engine.inputs import records_of
