@@ -1,1 +1,3 @@
-"""Running `sort_by`, `take` and secondary sorts."""
+"""How `sort_by` and `take` run. Importing this registers their nodes."""
+
+from mrpipe.engine.sorting import sort, take  # noqa: F401

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
 from mrpipe.code.pickled import Pickled
@@ -20,10 +21,12 @@ from mrpipe.engine.tasks.emitter import Emitter, unreadable
 from mrpipe.engine.tasks.ends import End, Shuffling, Storing
 from mrpipe.engine.tasks.report import TaskContext
 from mrpipe.engine.tasks.skipping import Skipper
+from mrpipe.engine.tasks.sorting import Sorting
 from mrpipe.engine.tasks.steps import Chain
 from mrpipe.io.sink import Batch
 from mrpipe.io.source import Split
 from mrpipe.plan.passes import Branch, Pass
+from mrpipe.plan.sorting import SortStage
 from mrpipe.plan.stages import Pair
 
 _LARGEST_BATCH = 2**25
@@ -82,6 +85,18 @@ def write_task(pass_: Pass, work: TaskContext, piece: MapInput, part: int, skip:
     _report(work, skipper, [steps.counts()])
 
 
+def take_task(pass_: Pass, work: TaskContext, piece: MapInput, quota: int, skip: int) -> None:
+    """Run a pass until its steps have given `quota` records, and store those."""
+    skipper = Skipper(work.report, skip)
+    steps = Chain(pass_.steps, 0, skipper, work.measures)
+    _follow_origins(skipper, steps.emitters)
+    end = Storing(work, len(pass_.steps) - 1 if pass_.steps else None)
+    records = chain.from_iterable(steps(each) for each, _ in _splits(piece, work, skipper))
+    end.take(islice(records, min(quota, sys.maxsize)))
+    end.finish()
+    _report(work, skipper, [steps.counts()])
+
+
 class _RunningBranch:
     """A branch's steps and its end, within one task. Its first stage is at the position `first`."""
 
@@ -93,6 +108,8 @@ class _RunningBranch:
         self.end: End
         if branch.end is None:
             self.end = Storing(work, last - 1 if last else None)
+        elif isinstance(branch.end, SortStage):
+            self.end = Sorting(branch.end, last, skipper, work)
         else:
             self.emitters.append(Emitter(branch.end.map, last, skipper))
             self.end = Shuffling(branch.end, self.emitters[-1], work, partitions)
@@ -101,6 +118,8 @@ class _RunningBranch:
         self.end.take(self.steps(records))
 
     def counts(self) -> list[int]:
+        if isinstance(self.end, Sorting):
+            return [*self.steps.counts(), self.end.ranked]
         pairs = [self.end.pairs.count] if isinstance(self.end, Shuffling) else []
         return self.steps.counts() + pairs
 

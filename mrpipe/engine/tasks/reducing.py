@@ -16,9 +16,11 @@ from mrpipe.engine.shuffle.routing import stable_hashes
 from mrpipe.engine.shuffle.rows import Rows, regroup, scatter
 from mrpipe.engine.shuffle.spilling import fitting, groups_in
 from mrpipe.engine.tasks.report import Output, TaskContext
+from mrpipe.engine.tasks.secondary import groups_of_any_size, reduce_any_size
 from mrpipe.engine.tasks.summaries import result_of, results_of, shortcut_of
 from mrpipe.folds.fold import Fold
 from mrpipe.plan.passes import Pass
+from mrpipe.plan.sorting import reduce_in_order
 from mrpipe.plan.stages import Stage
 from mrpipe.plan.validation import yielded
 from mrpipe.text import show
@@ -120,10 +122,15 @@ def reduce_task(
 ) -> None:
     """Reduce one partition, and put the results into the buckets that end at those orders."""
     stage, output = pass_.branches[branch].end, work.new_output()
-    portions = groups_in(blocks, work.block_io)
+    if getattr(stage.reduce, "func", None) is reduce_in_order:
+        portions = groups_of_any_size(blocks, work.block_io)
+        reduction = Reduction(partial(reduce_any_size, *stage.reduce.args), True, "reduce")
+    else:
+        portions = groups_in(blocks, work.block_io)
+        reduction = Reduction.reducing(stage, summarized)
     if work.measures and not stage.combines:
         portions = _measured(portions, output)
-    for rows in Reduction.reducing(stage, summarized).over(portions, work, units=1):
+    for rows in reduction.over(portions, work, units=1):
         work.put(output, _in_buckets(rows, ends))
 
 
