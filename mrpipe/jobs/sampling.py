@@ -64,7 +64,8 @@ def _joined(parts: Iterable[str]) -> str:
 def _rare_spelling(key: Any) -> str:
     """That of any other key, or of a part of its state."""
     if type(key).__module__ == "numpy" and key.shape == ():
-        key = key.astype(f"{key.dtype.kind}8[us]").item() if key.dtype.kind in "mM" else key.item()
+        usual = key.astype(f"{key.dtype.kind}8[us]") if key.dtype.kind in "mM" else key
+        key = (usual if usual == key else key).item()  # A time with nanoseconds becomes an int.
     match key:
         case str() | int():
             return _spelling(key)
