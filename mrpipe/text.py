@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import functools
+import re
 import reprlib
+from collections.abc import Sequence, Sized
+from html import escape
 from typing import Any
+
+from toolz import curry
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 200
 _short.maxtuple = 12
+
+_SCALARS, _COLLECTIONS = (str, bytes, int, float, type(None)), (tuple, list, set, frozenset)
+_SECRET = re.compile("_key|apikey|token|secret|passw|auth|credential", re.IGNORECASE)
 
 
 def printable(text: str) -> str:
@@ -52,23 +60,55 @@ def shortened(text: str, most: int) -> str:
 def users_function(function: Any) -> Any:
     """The function inside any partials, also those that mrpipe makes, as for `map_values`."""
     while isinstance(function, functools.partial):
-        ours = (getattr(function.func, "__module__", None) or "").startswith("mrpipe.")
-        wrapped = [argument for argument in function.args if ours and callable(argument)]
-        function = wrapped[-1] if wrapped else function.func
+        inner = _ours_wraps(function)
+        function = function.func if inner is None else inner
     return function
 
 
-def name_of(function: Any) -> str:
-    """What a user would call this function.
+def _ours_wraps(bound: functools.partial[Any]) -> Any:
+    """The function inside a partial that mrpipe made, or None for any other partial."""
+    if not (getattr(bound.func, "__module__", None) or "").startswith("mrpipe."):
+        return None
+    return [bound.func, *filter(callable, bound.args)][-1]
 
-    >>> name_of(functools.partial(max, 0))
-    'max'
+
+def name_of(function: Any) -> str:
+    """What a user would call this function, with any arguments that the user has bound.
+
+    >>> name_of(max), name_of(functools.partial(max, 0, [1] * 99, key=abs))
+    ('max', 'max(0, <list>, key=abs)')
     """
-    function = users_function(function)
+    while isinstance(function, functools.partial) and (inner := _ours_wraps(function)) is not None:
+        function = inner
+    if isinstance(function, functools.partial | curry):
+        arguments = [*map(_argument, function.args)]
+        arguments += (f"{k}={_argument(v, k)}" for k, v in (function.keywords or {}).items())
+        return name_of(function.func) + (f"({', '.join(arguments)})" if arguments else "")
     if isinstance(name := getattr(function, "__name__", None), str):
         return name
     text = show(function)
-    return type(function).__name__ if " at 0x" in text else text
+    return type(function).__name__ if " at 0x" in text else text.removeprefix("operator.")
+
+
+def _argument(value: Any, keyword: str = "") -> str:
+    """Names go into logs, so a long text or a secret is shown only by its type."""
+    if callable(value):
+        return name_of(value)
+    small = len(value) <= 4 if isinstance(value, _COLLECTIONS) else isinstance(value, _SCALARS)
+    if small and not _SECRET.search(keyword) and len(text := show(value)) <= 20:
+        return text
+    return f"<{type(value).__name__}>"
+
+
+def name_of_data(data: Any) -> str:
+    """An input, in a few words.
+
+    >>> name_of_data({"a": 1}), name_of_data(dict.fromkeys(range(9)))
+    ("{'a': 1}", '<9 records>')
+    """
+    if isinstance(data, Sized) and len(data) > 4:
+        return f"<{counted(len(data), 'record')}>"
+    return shortened(show(data), 100)
 
 
 def where_is(function: Any) -> str:
@@ -86,3 +126,33 @@ def counted(number: int, noun: str) -> str:
     ('1 pair', '1,200 pairs')
     """
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def text_table(rows: Sequence[Sequence[str]], words: int) -> list[str]:
+    """The lines of a table. So many columns hold `words`, and the rest hold numbers.
+
+    >>> text_table([("name", "n"), ("a", "10")], words=1)
+    ['name   n', 'a     10']
+    """
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    pads = [str.ljust] * words + [str.rjust] * (len(widths) - words)
+    padded = ((pad(cell, width) for pad, cell, width in zip(pads, row, widths)) for row in cells)
+    return ["  ".join(row).rstrip() for row in padded]
+
+
+def html_table(rows: Sequence[Sequence[str]], words: int, remarks: Sequence[str]) -> str:
+    """The same table for a notebook, with remarks below it. No text becomes markup or a formula."""
+
+    def line(tag: str, row: Sequence[str]) -> str:
+        cells = (
+            f'<{tag} style="text-align:{"left" if n < words else "right"};white-space:pre">'
+            f"{escape(printable(cell))}</{tag}>"
+            for n, cell in enumerate(row)
+        )
+        return f"<tr>{''.join(cells)}</tr>"
+
+    head, body = line("th", rows[0]), "".join(line("td", row) for row in rows[1:])
+    below = "".join(f"<div>{escape(printable(remark))}</div>" for remark in remarks)
+    table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+    return f'<div class="tex2jax_ignore mathjax_ignore">{table}{below}</div>'

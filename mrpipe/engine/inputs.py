@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.copies import as_they_were_yielded
 from mrpipe.engine.memory import batches
-from mrpipe.engine.shuffle.blocks import BlockTracker
+from mrpipe.engine.shuffle.blocks import BLOCK_ROWS, BlockTracker
 from mrpipe.engine.shuffle.output import StageOutput
 from mrpipe.engine.shuffle.rows import Rows, columns
 from mrpipe.errors import DuplicateKeyError, UsageError
@@ -61,6 +61,22 @@ class Listed(Source[Any, Any]):
 
     def splits(self) -> Sequence[Split]:
         return self.parts
+
+
+class ListedOnce(Source[Any, Any]):
+    """A source as one run sees it. However often the run reads it, its files are listed once."""
+
+    def __init__(self, source: Source[Any, Any]) -> None:
+        self.source = source
+        self._splits: Sequence[Split] | None = None
+
+    def splits(self) -> Sequence[Split]:
+        if self._splits is None:
+            self._splits = self.source.splits()
+        return self._splits
+
+    def files(self) -> Sequence[str]:
+        return self.source.files()
 
 
 class OneShot:
@@ -151,9 +167,11 @@ def keep(data: Data, tracker: BlockTracker) -> StageOutput:
     """The records, read in the caller and put in blocks."""
     buckets = []
     for keys, values in in_columns(records_of(data), batch_limit(tracker)):
-        block = tracker.block_io.put(Rows(range(len(keys)), keys, values), tracker.free)
-        tracker.enter([block])
-        buckets.append([block])
+        rows = Rows(range(len(keys)), keys, values)
+        slices = [rows.slice(at, at + BLOCK_ROWS) for at in range(0, len(keys), BLOCK_ROWS)]
+        blocks = tracker.block_io.put_all(slices, tracker.free)
+        tracker.enter(blocks)
+        buckets += ([block] for block in blocks)
     return StageOutput(buckets, tracker)
 
 

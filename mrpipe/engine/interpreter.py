@@ -21,6 +21,7 @@ from mrpipe.engine.executor import Executor, Inline
 from mrpipe.engine.failures import add_note, raisable
 from mrpipe.engine.inputs import (
     Data,
+    ListedOnce,
     Planned,
     Stream,
     as_data,
@@ -31,13 +32,14 @@ from mrpipe.engine.inputs import (
 )
 from mrpipe.engine.journal import log
 from mrpipe.engine.passes import PassRunner, ReadyPass
+from mrpipe.engine.rereads import Rereads
 from mrpipe.engine.scheduling.cuts import Cut, growing
 from mrpipe.engine.scheduling.runner import PhaseRunner
 from mrpipe.engine.shuffle.output import StageOutput
 from mrpipe.engine.stats import StageTally
 from mrpipe.engine.values import Dataset, Given, Input, Results, Tie, Value
 from mrpipe.io.sink import Draft
-from mrpipe.io.source import Source
+from mrpipe.io.source import CountedSource, Source
 from mrpipe.plan.nodes import Node, Plan
 from mrpipe.plan.passes import MOST_STEPS, Branch
 from mrpipe.plan.stages import Stage
@@ -100,6 +102,9 @@ class Interpreter:
         self.rereadable = True
         #: How many fanouts the current node is inside.
         self.fanouts = 0
+        #: The dicts that the current loop reads.
+        self.rereads: Rereads | None = None
+        self._sources: dict[int, ListedOnce] = {}
         self._only = IN_CALLER if context.in_task.get() else None  # A job inside a mapper.
         self._kept: dict[int, tuple[object, Dataset]] = {}
         self._runners: dict[tuple[int, object], PhaseRunner] = {}
@@ -139,9 +144,16 @@ class Interpreter:
         data = as_data(value.data)
         if isinstance(data, Stream) and data.length is None:
             self.rereadable = False
-        for draft in self.drafts.values() if isinstance(data, Source) else ():
-            draft.protect(data)  # type: ignore[arg-type]
-        return Dataset.of(data)
+        return Dataset.of(self._source(data) if isinstance(data, Source) else data)
+
+    def _source(self, source: Source[Any, Any]) -> Source[Any, Any]:
+        if id(source) in self._sources:
+            return self._sources[id(source)]
+        for draft in self.drafts.values():
+            draft.protect(source)
+        if isinstance(source, CountedSource):
+            return source
+        return self._sources.setdefault(id(source), ListedOnce(source))
 
     def recognised(self, value: Value) -> Given | Dataset:
         """The value as records, unless it is an input that holds none."""
@@ -202,8 +214,16 @@ class Interpreter:
         """The value's inputs, ready to take more steps under the current tie."""
         return [
             Input(self.stored([each], True), self.tie) if len(each.steps) >= MOST_STEPS else each
-            for each in self.on(self.tie, self.dataset(value).inputs)
+            for each in self.on(self.tie, map(self._not_pickled_again, self.dataset(value).inputs))
         ]
+
+    def _not_pickled_again(self, input: Input) -> Input:
+        if self.rereads is None or type(input.data) is not dict or input.steps:
+            return input
+        runner = self.runner(self.tie)
+        if runner.inline or not runner.tracker.block_io.pickled or type(runner) is not PhaseRunner:
+            return input
+        return Input(self.rereads.stand_in(input.data, runner.tracker), self.tie)
 
     def on(self, tie: Tie, inputs: Iterable[Input]) -> list[Input]:
         """The inputs for a pass under this tie. Steps that are tied elsewhere run first."""

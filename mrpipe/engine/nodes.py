@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 from mrpipe.engine.inputs import OneShot, Stream, holds_records
 from mrpipe.engine.interpreter import Interpreter, node_function
 from mrpipe.engine.passes import Mapped, ReadyPass
+from mrpipe.engine.rereads import Rereads
 from mrpipe.engine.shuffle.output import StageOutput
-from mrpipe.engine.stats import StageTally
+from mrpipe.engine.stats import StageTally, link_rounds
 from mrpipe.engine.values import Dataset, Given, Results, Value
 from mrpipe.engine.writing import write
 from mrpipe.errors import NotConvergedError, UsageError
@@ -88,14 +90,30 @@ def _call(node: Call, interpreter: Interpreter, value: Value) -> Value:
 def _on(node: On, interpreter: Interpreter, value: Value) -> Value:
     outer = interpreter.tie
     interpreter.tie = node.executor or outer
-    value = interpreter.run_plan(body(node), value)
+    value = interpreter.opened(interpreter.run_plan(body(node), value))
     interpreter.tie = outer
     return value
 
 
 @node_function.register
 def _loop(node: Loop, interpreter: Interpreter, value: Value) -> Value:
-    rounds = (f"round {number + 1}" for number in range(node.times))
+    outer, rereads, starts = interpreter.rereads, Rereads(), []
+
+    def rounds() -> Iterator[str]:
+        for number in range(node.times):
+            rereads.next_round()
+            starts.append(len(interpreter.tallies))
+            yield f"round {number + 1}"
+
+    interpreter.rereads = rereads
+    value = _repeated(node, interpreter, value, rounds())
+    interpreter.rereads = outer
+    if interpreter.options.measures:
+        link_rounds([interpreter.tallies[a:b] for a, b in pairwise([*starts, None])])
+    return value
+
+
+def _repeated(node: Loop, interpreter: Interpreter, value: Value, rounds: Iterator[str]) -> Value:
     if node.until is None:
         for label in rounds:
             value = interpreter.run_part(label, body(node), value)

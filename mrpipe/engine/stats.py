@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -12,11 +12,12 @@ from toolz import groupby
 
 from mrpipe.engine.scheduling.loop import Done
 from mrpipe.engine.tasks.report import Output
-from mrpipe.text import counted, printable, show
+from mrpipe.text import counted, html_table, printable, shortened, show, text_table
 
 R = TypeVar("R", covariant=True)
 
-_MOST_ROWS = 20
+_MOST_ROWS, _WIDEST_NAME = 20, 48
+_COUNTS = "records", "pairs", "shuffled", "results", "bytes"
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class StageStats(NamedTuple):
     hot_key: str | None
     reused: float = 0.0
     recomputed_because: str | None = None
+    #: In a later round of a loop: the number of the same step's stage in the first round.
+    repeats: int | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +75,10 @@ class Run(Generic[R]):
     id: str
 
     def __repr__(self) -> str:
-        return "\n".join([*_table(self.stages), *islice(self._remarks(), _MOST_ROWS)])
+        return "\n".join([*text_table(_rows(self.stages), 1), *islice(self._remarks(), _MOST_ROWS)])
+
+    def _repr_html_(self) -> str:
+        return html_table(_rows(self.stages), 1, list(islice(self._remarks(), _MOST_ROWS)))
 
     def _remarks(self) -> Iterator[str]:
         if self.counters:
@@ -83,14 +89,20 @@ class Run(Generic[R]):
         for (name, _), [first, *others] in kinds.items():
             amount = f"{counted(1 + len(others), 'record')} in {printable(name)}"
             yield f"skipped: {amount}, first {show(first.key)}: {show(first.error)}"
-        for number, stage in enumerate(self.stages, 1):
-            if stage.reused or stage.recomputed_because:
-                why = f": {printable(stage.recomputed_because)}" if stage.recomputed_because else ""
-                yield f"stage {number} reused {int(100 * stage.reused + 1e-9)}%{why}"
-            if stage.hot_key:
-                yield f"stage {number} has a hot key: {stage.hot_key}"
-            if stage.straggler:
-                yield f"stage {number} has a straggler: {stage.straggler}"
+        for number, rounds in _by_step(self.stages).items():
+            reused = sum(each.reused for each in rounds) / len(rounds)
+            because = _first(each.recomputed_because for each in rounds)
+            if reused or because:
+                why = f": {printable(because)}" if because else ""
+                yield f"stage {number} reused {int(100 * reused + 1e-9)}%{why}"
+            if hot_key := _first(each.hot_key for each in rounds):
+                yield f"stage {number} has a hot key: {hot_key}"
+            if straggler := _first(each.straggler for each in rounds):
+                yield f"stage {number} has a straggler: {straggler}"
+
+
+def _first(texts: Iterable[str | None]) -> str | None:
+    return next(filter(None, texts), None)
 
 
 @dataclass(eq=False)
@@ -109,6 +121,11 @@ class StageTally:
     ends_pass: bool = False
     reused: float = 0.0
     recomputed_because: str | None = None
+    repeats: StageTally | None = None  # The same step in an earlier round of a loop.
+
+    @property
+    def first_round(self) -> StageTally:
+        return self if self.repeats is None else self.repeats.first_round
 
     @property
     def title(self) -> str:
@@ -129,10 +146,11 @@ class StageTally:
             seconds=self.seconds,
             tasks=len(maps) + len(self.reduces),
             balance=max(times) * len(times) / sum(times) if sum(times) else 1.0,
-            straggler=next(filter(None, stragglers), None) if self.ends_pass else None,
+            straggler=_first(stragglers) if self.ends_pass else None,
             hot_key=_hot_key(outputs, self.pairs, self.results),
             reused=self.reused,
             recomputed_because=self.recomputed_because,
+            repeats=None if self.repeats is None else self.first_round.number,
         )
 
 
@@ -159,17 +177,34 @@ def _hot_key(outputs: Sequence[Output], pairs: int, keys: int) -> str | None:
     return None
 
 
-def _table(stages: Sequence[StageStats]) -> list[str]:
-    rows = [
-        ("stage", "records", "pairs", "shuffled", "results", "bytes", "seconds", "tasks", "balance")
-    ]
+def link_rounds(rounds: Sequence[Sequence[StageTally]]) -> None:
+    """Tell each stage of a loop's later rounds which stage of an earlier round it repeats."""
+    firsts: dict[tuple[str, int], StageTally] = {}
+    for tallies in rounds:
+        seen: Counter[str] = Counter()
+        for tally in (each for each in tallies if each.repeats is None):
+            seen[tally.name] += 1
+            if (first := firsts.setdefault((tally.name, seen[tally.name]), tally)) is not tally:
+                tally.repeats = first
+
+
+def _by_step(stages: Sequence[StageStats]) -> dict[int, list[StageStats]]:
+    """Each stage with its later rounds, by its number."""
+    steps: dict[int, list[StageStats]] = {}
     for number, stage in enumerate(stages, 1):
-        counts = (stage.records, stage.pairs, stage.shuffled, stage.results, stage.bytes)
-        times = (f"{stage.seconds:.2f}", str(stage.tasks), f"{stage.balance:.1f}")
-        rows.append((f"{number} {printable(stage.name)}", *(f"{n:,}" for n in counts), *times))  # type: ignore[arg-type]
-    if len(stages) > _MOST_ROWS:
-        rows[_MOST_ROWS // 2 : -_MOST_ROWS // 2] = [("...", "", "", "", "", "", "", "", "")]
-    first, *widths = (max(map(len, column)) for column in zip(*rows))
-    return [
-        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in rows
-    ]
+        steps.setdefault(stage.repeats or number, []).append(stage)
+    return steps
+
+
+def _rows(stages: Sequence[StageStats]) -> list[Sequence[str]]:
+    rows: list[Sequence[str]] = [("stage", *_COUNTS, "seconds", "tasks", "balance")]
+    for number, rounds in _by_step(stages).items():
+        name = f"{number} {shortened(rounds[0].name, _WIDEST_NAME)}"
+        name += f" ({len(rounds):,} rounds)" if len(rounds) > 1 else ""
+        counts = (f"{sum(getattr(each, count) for each in rounds):,}" for count in _COUNTS)
+        seconds, tasks = sum(each.seconds for each in rounds), sum(each.tasks for each in rounds)
+        balance = sum(each.balance for each in rounds) / len(rounds)
+        rows.append((name, *counts, f"{seconds:.2f}", f"{tasks:,}", f"{balance:.1f}"))
+    if len(rows) > _MOST_ROWS + 1:
+        rows[_MOST_ROWS // 2 : -_MOST_ROWS // 2] = [("...", *[""] * (len(rows[0]) - 1))]
+    return rows

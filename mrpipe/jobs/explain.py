@@ -9,10 +9,11 @@ from typing import NamedTuple
 from toolz import groupby
 
 from mrpipe.engine.executor import Executor
-from mrpipe.plan.nodes import Fanout, Loop, Node, On, Plan, Runs, body
-from mrpipe.text import name_of, printable
+from mrpipe.plan.joining import Using
+from mrpipe.plan.nodes import Fanout, Loop, Node, On, Plan, Read, Runs, body
+from mrpipe.text import html_table, name_of, printable, shortened, text_table
 
-_CALLER = "the caller"
+_CALLER, _WIDEST_NAME = "the caller", 72
 
 
 class _Line(NamedTuple):
@@ -21,6 +22,18 @@ class _Line(NamedTuple):
     where: str = ""
     number: str = ""
     pass_: int | None = None
+
+
+class _Table(str):
+    """Text that a prompt shows as it would be printed, and a notebook as a table."""
+
+    html: str
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self.html
 
 
 def explain(plan: Plan, executor: Executor) -> str:
@@ -38,10 +51,13 @@ def explain(plan: Plan, executor: Executor) -> str:
     lines = list(_Explainer(executor).lines(plan, None, "", ""))
     if not lines:
         return "No steps: the input is copied to a dict."
-    cells = [tuple(map(printable, line[:3])) for line in (_Line("step", "does", "runs on"), *lines)]
-    first, second, _ = (max(map(len, column)) for column in zip(*cells))
-    table = [f"{a:{first}}  {b:{second}}  {c}".rstrip() for a, b, c in cells]
-    return "\n".join([*table, *_shared_passes(lines)])
+    rows, remarks = (
+        [("step", "does", "runs on"), *(line[:3] for line in lines)],
+        [*_shared_passes(lines)],
+    )
+    table = _Table("\n".join([*text_table(rows, 3), *remarks]))
+    table.html = html_table(rows, 3, remarks)
+    return table
 
 
 def _shared_passes(lines: list[_Line]) -> Iterator[str]:
@@ -60,7 +76,7 @@ class _Explainer:
     def lines(self, plan: Plan, tie: Executor | None, indent: str, prefix: str) -> Iterator[_Line]:
         for position, (node, own_tie) in enumerate(_untied(plan, tie), 1):
             number, (name, does, runs) = f"{prefix}{position}.", node.outline()
-            step = f"{indent}{number} {name}"
+            step = f"{indent}{number} {shortened(name, _WIDEST_NAME)}"
             if runs is Runs.IN_ITS_PARTS:
                 yield _Line(step, does)
             elif runs is Runs.IN_THE_CALLER:
@@ -68,7 +84,7 @@ class _Explainer:
             else:
                 where = repr(own_tie or self._executor)
                 yield _Line(step, does, where, number, self._pass(own_tie))
-            if runs in (Runs.IN_THE_CALLER, Runs.TO_END_A_PASS):
+            if runs in (Runs.IN_THE_CALLER, Runs.TO_END_A_PASS) and not isinstance(node, Using):
                 self._open = None
             yield from self._parts(node, own_tie, indent + "  ", number)
 
@@ -81,12 +97,19 @@ class _Explainer:
                 yield _Line(
                     f"{indent}until {name_of(node.until)}", "compares two whole dicts", _CALLER
                 )
+        elif node.wraps:
+            yield from self.lines(body(node), tie, indent, prefix)
+            self._open = None
         elif node.parts:
-            shared = (self._pass(tie), tie) if isinstance(node, Fanout) else None
+            around, in_a_pass = self._open, node.outline().runs is Runs.IN_A_PASS
+            shared = (self._pass(tie), tie) if isinstance(node, Fanout | Using) else None
             for label, part in node.parts:
                 self._open = shared
-                yield from self.lines(part, tie, indent, f"{prefix}{label}." if label else prefix)
-            self._open = None
+                if not (in_a_pass and len(part) == 1 and isinstance(part[0], Read)):  # Named above.
+                    yield from self.lines(
+                        part, tie, indent, f"{prefix}{label}." if label else prefix
+                    )
+            self._open = around if in_a_pass else None
 
     def _pass(self, tie: Executor | None) -> int:
         if self._open is None or self._open[1] is not tie:

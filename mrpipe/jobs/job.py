@@ -24,7 +24,7 @@ from mrpipe.plan.nodes import Call, On, Plan, Read, Write, all_nodes
 from mrpipe.plan.sorting import with_top_n
 from mrpipe.plan.stages import Stage, stages_of
 from mrpipe.plan.validation import check_step
-from mrpipe.text import name_of, shortened, show
+from mrpipe.text import name_of, name_of_data, shortened, show
 
 K = TypeVar("K", contravariant=True)
 V = TypeVar("V", contravariant=True)
@@ -303,7 +303,7 @@ def lazy(data: Any) -> Lazy[Any, Any]:
         return data
     as_data(data)
     data = OneShot(data) if isinstance(data, Iterator) else data
-    return Lazy((Read(data),), show(data))
+    return Lazy((Read(data),), name_of_data(data))
 
 
 def chained(*steps: Any) -> AnyJob:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
-from mrpipe.text import counted, name_of, show
+from mrpipe.text import counted, name_of, name_of_data, show
 
 Plan: TypeAlias = "tuple[Node, ...]"
 
@@ -54,7 +54,7 @@ class Read(Node):
     data: Any
 
     def outline(self) -> Outline:
-        return Outline(show(self.data), "read", Runs.IN_A_PASS)
+        return Outline(name_of_data(self.data), "read", Runs.IN_A_PASS)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,10 @@
 import re
+from functools import partial
+from operator import itemgetter
+from xml.etree import ElementTree
+
+import numpy as np
+from toolz.curried import valfilter
 
 from mrpipe import (
     Processes,
@@ -6,10 +12,13 @@ from mrpipe import (
     cogroup,
     fanout,
     folds,
+    increment,
     iterate,
+    join,
     map_values,
     mapreducer,
     pipeline,
+    using,
 )
 
 
@@ -21,7 +30,8 @@ plain = mapreducer(never, never, name="plain")
 
 
 def rows(job):
-    return [re.split(r" {2,}", line.strip()) for line in job.explain().splitlines()[1:]]
+    lines = job.explain().splitlines()[1:]
+    return [re.split(r" {2,}", line.strip()) for line in lines if not line.startswith("Steps")]
 
 
 def test_it_says_which_stages_shuffle_and_combine():
@@ -86,3 +96,60 @@ def test_it_says_which_steps_share_a_pass():
     assert passes(step | fanout(a=plain | step, b=step, c=never | step)) == [
         "Steps 1, 2.a.1 and 2.b.1 run as one pass."
     ]
+    other = join({1: 1} | step | step)
+    assert passes(step | other | join({}) | plain) == [
+        "Steps 1, 2, 3 and 4 run as one pass.",
+        "Steps 2.other.1, 2.other.2 and 2.other.3 run as one pass.",
+    ]
+    assert passes(step | using(never, a=plain, b=step) | step) == [
+        "Steps 1, 2.a.1 and 2.b.1 run as one pass."
+    ]
+
+
+def test_a_lazy_source_shows_its_input():
+    assert [row[:2] for row in rows(dict.fromkeys(range(1000)) | plain)] == [
+        ["1. <1,000 records>", "read"],
+        ["2. plain", "map, shuffle, reduce"],
+    ]
+
+
+def test_names_have_bound_arguments_but_no_secrets_and_stay_short():
+    job = pipeline(
+        map_values(partial(round, ndigits=2)),
+        map_values(partial(never, "x" * 99, np.zeros(9), api_key="abc")),
+        valfilter(bool),
+        map_values(itemgetter(1)),
+    )
+    assert [row[0] for row in rows(job)] == [
+        "1. map_values(round(ndigits=2))",
+        "2. map_values(never(<str>, <ndarray>, api_key=<str>))",
+        "3. valfilter(bool)",
+        "4. map_values(itemgetter(1))",
+    ]
+    wide = mapreducer(never, folds.together(**{f"n{n}": folds.sum for n in range(50)}))
+    assert max(map(len, f"{wide.explain()}\n{wide.run({})}".splitlines())) < 125
+
+
+def test_a_printed_run_sums_up_the_rounds_of_loops():
+    add = map_values(lambda n: n + 1)
+    inner = iterate(mapreducer(lambda *pair: [pair], folds.sum, name="inner"), 4)
+    run = (add | iterate(add | inner | add, 3) | add).run({"a": 0, "b": 0})
+    assert len(run.stages) == 20
+    assert [re.split(r" {2,}", line)[:2] for line in str(run).splitlines()[1:]] == [
+        ["1 map_values(<lambda>)", "2"],
+        ["2 map_values(<lambda>) (3 rounds)", "6"],
+        ["3 inner (12 rounds)", "24"],
+        ["7 map_values(<lambda>) (3 rounds)", "6"],
+        ["20 map_values(<lambda>)", "2"],
+    ]
+
+
+def test_a_notebook_shows_tables_in_which_names_stay_text():
+    name = "<img src=x> & $b$"
+    job = map_values(lambda _: increment(name)) | mapreducer(lambda *_: None, never, name=name)
+    for shown in (job.explain(), job.run({1: 1})):
+        page = ElementTree.fromstring(shown._repr_html_())
+        assert len(page.findall(".//tr")) == 3
+        assert page.findall(".//tr")[2][0].text.endswith(name)
+        assert page.find(".//img") is None
+    assert repr(job.explain()) == job.explain()
