@@ -8,12 +8,13 @@ from functools import singledispatch
 from itertools import count
 from typing import Any
 
+from mrpipe.engine.inputs import Planned, records_of
 from mrpipe.engine.interpreter import IN_CALLER, Interpreter, RunOptions, Watcher, run_node
 from mrpipe.engine.nodes import sides_of
 from mrpipe.engine.run import run
 from mrpipe.engine.values import Dataset, Given, Results, Value
-from mrpipe.plan.nodes import Call, Fanout, Node, Plan
-from mrpipe.plan.stages import Cogroup, Stage
+from mrpipe.plan.nodes import Call, Concat, Fanout, Node, Plan
+from mrpipe.plan.stages import Cogroup, Pair, Stage
 from mrpipe.text import counted, name_of
 from mrpipe.tracing.brief import brief
 from mrpipe.tracing.model import Item, Origin, Row, Split, StepTrace
@@ -80,6 +81,8 @@ class Recorder(Watcher):
                 return self._call(interpreter, node, value)
             case Fanout():
                 return self._fanout(interpreter, node, value)
+            case Concat():
+                return self._concat(interpreter, node)
         return recording_function.dispatch(type(node))(node, self, interpreter, value)
 
     def part(self, interpreter: Interpreter, label: str, plan: Plan, value: Value) -> Value:
@@ -94,6 +97,25 @@ class Recorder(Watcher):
         self.within = around
         return value
 
+    def opened(self, interpreter: Interpreter, plan: Plan, flow: Flow) -> tuple[list[Pair], Flow]:
+        """The records of a lazy source's plan, and their flow. `flow` is that of its own input."""
+        around, self.flow = self.flow, flow
+        records = list(records_of(interpreter.data(interpreter.run_plan(plan, Given(None)))))
+        items = [self.flow.at(n, key, brief(value)) for n, (key, value) in enumerate(records)]
+        self.flow = around
+        return records, Flow(items)
+
+    def _concat(self, interpreter: Interpreter, node: Concat) -> Value:
+        whole, positions = self.flow, count()
+        records, items = [], []
+        for _, plan in node.parts:
+            start = Flow(make=lambda _, key, text: whole.at(next(positions), key, text))
+            own, flow = self.opened(interpreter, plan, start)
+            records += own
+            items += flow.items
+        self.flow = Flow(items)
+        return interpreter.dataset(Given(records))
+
     def _stage(self, interpreter: Interpreter, stage: Stage, value: Value) -> Value:
         recorder = StageRecorder(stage, self._splits)
         value = run_node(recorder.wrapped(stage, "split", self.flow.at), interpreter, value)
@@ -101,8 +123,11 @@ class Recorder(Watcher):
 
     def _cogroup(self, interpreter: Interpreter, node: Cogroup, value: Value) -> Value:
         given = interpreter.to_dict(value)
-        sides = Results(sides_of(node, interpreter, Dataset.of(given)))
         flows = {each.key: self.flow.inside(each) for each in self.flow.read(given)}
+        for name, side in given.items():
+            if isinstance(side, Planned):
+                given[name], flows[name] = self.opened(interpreter, side.plan, flows[name])
+        sides = Results(sides_of(node, interpreter, Dataset.of(given)))
         recorder = StageRecorder(node.sides[0][1], self._splits)
         wrapped = [(name, recorder.wrapped(s, name, flows[name].at)) for name, s in node.sides]
         value = run_node(replace(node, sides=tuple(wrapped)), interpreter, sides)
