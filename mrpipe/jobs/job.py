@@ -21,8 +21,8 @@ from mrpipe.io.sink import Sink
 from mrpipe.io.source import Reject, Source, Split
 from mrpipe.jobs.explain import explain
 from mrpipe.plan.nodes import Call, On, Plan, Read, Write, all_nodes
-from mrpipe.plan.sorting import with_top_n
-from mrpipe.plan.stages import Stage, stages_of
+from mrpipe.plan.sorting import Take, with_top_n
+from mrpipe.plan.stages import Stage, as_it_is, stages_of
 from mrpipe.plan.validation import check_step
 from mrpipe.text import name_of, name_of_data, shortened, show
 
@@ -261,6 +261,10 @@ class Lazy(Planned[K2, V2]):
         steps = chained(other)
         text = shortened(" | ".join([self.text, *map(describe, steps.steps)]), 400)
         return Lazy(with_top_n((*self.plan, *steps.plan)), text)
+
+    def preview(self, n: int = 8) -> dict[K2, V2]:
+        """The first `n` records, as `take(n)` finds them."""
+        return dict(self | Job((Take(Stage("preview", as_it_is), n),)))
 
     def explain(self) -> str:
         """The plan as text, as `Job.explain` gives it. Nothing is run."""

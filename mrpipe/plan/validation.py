@@ -17,8 +17,8 @@ _FOLD_FOR = {"sum": "sum", "max": "max", "min": "min", "len": "count", "list": "
 _OF_ONE_LIST = (sum, max, min, len, list, sorted, set, frozenset, tuple, any, all)
 
 
-def check_function(function: Any, role: str, *parameters: str) -> None:
-    """Refuse what cannot be called as `function(*parameters)`."""
+def check_function(function: Any, role: str, *parameters: str, waits: bool = False) -> None:
+    """Refuse what cannot be called as `function(*parameters)`. With `waits`, it may be async."""
     shape = f"a function of ({', '.join(parameters)})"
     if not callable(function):
         raise UsageError(f"The {role} must be {shape}, and {show(function)} is not callable.")
@@ -27,7 +27,9 @@ def check_function(function: Any, role: str, *parameters: str) -> None:
             f"The {role} must be {shape}, but {name_of(function)} takes "
             f"{inspect.signature(function)}. Give it those parameters, or wrap it in a lambda."
         )
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+    if not waits and (
+        inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+    ):
         raise UsageError(
             f"The {role} {name_of(function)} is async. Write it with a plain `def`, and put the "
             "waiting in a step of its own: map_concurrent(f) awaits f(value) for each value."

@@ -129,6 +129,8 @@ def test_it_reads_only_a_little_ahead(tmp_path, executor):
     (tmp_path / "a.txt").write_text("1\n" * 500_000 + "bad\n")
     numbers = read_text(tmp_path / "a.txt") | map_values(int).on(executor)
     assert list(numbers.preview(3).values()) == [1, 1, 1]
+    assert next(iter(numbers))[1] == 1
+    assert ({1: "1", 2: "bad"} | map_values(int).on(executor)).preview(1) == {1: 1}
 
 
 def test_a_large_compressed_file_is_streamed_too(tmp_path):
