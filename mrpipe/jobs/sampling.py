@@ -7,18 +7,18 @@ from datetime import UTC, date, datetime, timedelta
 from enum import Enum
 from hashlib import blake2b
 from numbers import Number, Real
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from mrpipe.code.bound import Bound
 from mrpipe.errors import UsageError
-from mrpipe.jobs.job import AnyJob, Job
+from mrpipe.jobs.job import Job, KeepsRecords
 from mrpipe.plan.keys import check_key, compared_fields
 from mrpipe.plan.stages import Stage, if_kept
 from mrpipe.text import show
 
 
-def sample(fraction: float, seed: int = 0) -> AnyJob:
+def sample(fraction: float, seed: int = 0) -> KeepsRecords:
     """Keep about this fraction of the keys. A smaller fraction keeps a subset of a larger one.
 
     >>> list(sample(0.3)(dict.fromkeys(range(20))))
@@ -33,7 +33,7 @@ def sample(fraction: float, seed: int = 0) -> AnyJob:
         raise UsageError(f"The seed of sample is an int, not {show(seed)}.")
     text = f"sample({fraction}{f', seed={seed}' if seed else ''})"
     keep = Bound(is_sampled, int(float(fraction) * 2**64), f"{int(seed):x} ")
-    return Job((Stage(text, Bound(if_kept, keep)),), text)
+    return cast("KeepsRecords", Job((Stage(text, Bound(if_kept, keep)),), text))
 
 
 def is_sampled(bound: int, salt: str, key: Any, value: Any) -> bool:

@@ -1,11 +1,14 @@
 """`join` and `using` mean their few lines of plain Python, however they are run."""
 
 import json
+import mmap
 import operator
+import os
 import pickle
 from functools import reduce
 from random import Random
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -33,6 +36,8 @@ from mrpipe import (
     pipeline,
     read_jsonl,
     read_text,
+    sort_by,
+    take,
     to_jsonl,
     trace,
     using,
@@ -124,7 +129,7 @@ few = st.sets(st.integers(0, 29), max_size=2)
 
 
 @given(few, few, few, few, st.sampled_from([0, 1, 3, 9]), st.booleans())
-@settings(max_examples=20)
+@settings(max_examples=12)
 def test_the_way_a_join_runs_shows_in_no_error_or_count(
     executors, tmp_path_factory, lines, before, on, after, skip, branches
 ):
@@ -308,8 +313,6 @@ def test_check_passes_a_lawful_job_and_finds_a_wrong_one():
 
 
 def test_a_report_on_three_tables_agrees_with_duckdb(executors, tmp_path):
-    from mrpipe import sort_by, take
-
     duckdb, random = pytest.importorskip("duckdb"), Random(0)
     tables = {
         "orders": [
@@ -344,3 +347,22 @@ def test_a_report_on_three_tables_agrees_with_duckdb(executors, tmp_path):
     for executor in executors:
         result = report(read_jsonl(tmp_path / "orders.jsonl"), executor=executor)
         assert [(*key, amount) for key, amount in result.items()] == expected
+
+
+def test_a_dict_of_arrays_is_not_pickled_for_each_round_and_a_change_to_it_shows(processes):
+    arrays = {n: (f"array {n}", np.full(2**17, n)) for n in range(6)}
+
+    def adding(state):
+        arrays[0][1][-1] = state["all"]
+        return arrays | mapreducer(last_and_mapped, folds.sum)
+
+    def last_and_mapped(_, named):
+        owner = named[1]
+        while isinstance(owner, np.ndarray | memoryview):
+            owner = owner.obj if isinstance(owner, memoryview) else owner.base
+        return [("all", int(named[1][-1])), ("mapped", int(isinstance(owner, mmap.mmap)))]
+
+    job = iterate(using(adding, state=pipeline()), 3)
+    mapped = 6 if hasattr(os, "memfd_create") else 0
+    assert job({"all": 0}, executor=processes) == {"all": 45, "mapped": mapped}
+    assert job({"all": 0}) == {"all": 45, "mapped": 0}

@@ -1,0 +1,102 @@
+"""A dict of large arrays, in memory that this machine's workers map.
+
+Tasks then carry positions in place of arrays. A loop that reads the dict in each round copies it
+once, and after that only compares it.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from mrpipe.code.content import LARGE, Content, Frames, buffers_into
+from mrpipe.engine.inputs import Data
+from mrpipe.engine.memory import weigh
+from mrpipe.engine.scheduling.runner import PhaseRunner
+from mrpipe.io.source import CountedSource, Reject, Split
+from mrpipe.plan.stages import Pair
+
+_MOST_RECORDS = 2000  # Each task carries the size of every frame.
+_LEAST_BYTES = 4 * LARGE
+
+_latest: WeakKeyDictionary[PhaseRunner, Content] = WeakKeyDictionary()
+
+
+def mapped(data: Data, runner: PhaseRunner) -> Data:
+    """The same records, mapped if they are mostly arrays and the runner's workers can map them."""
+    if runner.executor.shares_memory or type(data) is not dict or len(data) > _MOST_RECORDS:
+        return data
+    if not _LEAST_BYTES <= (weight := weigh(data)) <= runner.tracker.free:
+        return data
+    frames: list[Any] = []
+    edges = [0]
+    for record in data.items():
+        if not (own := _frames_of(record)) or len(own[0]) > sum(map(len, own[1:])):
+            return data
+        frames += own
+        edges.append(len(frames))
+    if sum(map(len, frames)) > 2 * weight:  # Records share an array, and each would copy it.
+        return data
+    content = _latest.get(runner)
+    if content is None or not content.holds(frames):
+        # The executor maps what it packs only if its workers can open that.
+        if not any(_is_mapped(need.content) for need in runner.executor.pack([bytes(LARGE)]).needs):
+            return data
+        if not _is_mapped(content := Content(frames, mapped=True)):
+            return data
+        _latest[runner] = content
+    return _MappedDict(content, edges)
+
+
+def _is_mapped(content: Content | None) -> bool:
+    return content is not None and len(pickle.dumps(content)) < LARGE
+
+
+def _frames_of(record: Pair) -> Frames:
+    """Its pickle and its buffers, or nothing if it holds more than plain data and arrays."""
+    file, buffers = io.BytesIO(), list[memoryview]()
+    try:
+        _ArrayPickler(file, 5, buffer_callback=buffers_into(buffers)).dump(record)
+    except Exception:
+        return []
+    return [file.getvalue(), *buffers]
+
+
+class _ArrayPickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        module = (obj if callable(obj) else type(obj)).__module__
+        if module.partition(".")[0] not in ("numpy", "pyarrow"):
+            raise pickle.PicklingError  # A user's class has to travel with its code.
+        return NotImplemented
+
+
+@dataclass
+class _MappedDict(CountedSource[Any, Any]):
+    content: Content
+    edges: Sequence[int]  # Where each record's frames start, and where those of the last one stop.
+
+    def count(self) -> int:
+        return len(self.edges) - 1
+
+    def between(self, start: int, stop: int) -> Split:
+        return _MappedSplit(self.content, self.edges[start : stop + 1], start, stop - start)
+
+
+@dataclass
+class _MappedSplit(Split):
+    content: Content
+    edges: Sequence[int]
+    start: int
+    size: int
+
+    def read(self, reject: Reject) -> Iterator[Pair]:
+        frames = self.content.copy()
+        for first, stop in zip(self.edges, self.edges[1:]):
+            yield pickle.loads(frames[first], buffers=frames[first + 1 : stop])
+
+    def __str__(self) -> str:
+        return f"the split of records {self.start:,} to {self.start + self.size - 1:,}"
