@@ -57,7 +57,10 @@ if TYPE_CHECKING:
     from mrpipe.io.formats.pickles import read_pickle
     from mrpipe.io.formats.text import read_files, read_text
     from mrpipe.io.output.writers import to_csv, to_jsonl, to_parquet, to_pickle
+    from mrpipe.jobs.batches import map_batches
+    from mrpipe.jobs.joining import join, using
     from mrpipe.jobs.lazy import concat
+    from mrpipe.jobs.sampling import sample
     from mrpipe.jobs.sorting import sort_by, take
     from mrpipe.stores.memcached import Memcached
     from mrpipe.testing.executor import Testing
@@ -93,10 +96,10 @@ __all__ = [
     "Memcached", "MrpipeError", "NotConvergedError", "ParseError", "Pool", "Processes", "Progress",
     "ReadError", "RuleError", "Run", "Sequential", "SerializationError", "Source", "StoreError",
     "TaskError", "Testing", "Threaded", "UsageError", "WorkerError", "WriteError", "cogroup",
-    "concat", "fanout", "filter_items", "folds", "increment", "iterate", "map_values", "mapper",
-    "mapreduce", "mapreducer", "per_worker", "pipeline", "read_csv", "read_files", "read_json",
-    "read_jsonl", "read_parquet", "read_pickle", "read_text", "sort_by", "take", "to_csv",
-    "to_jsonl", "to_parquet", "to_pickle", "trace",
+    "concat", "fanout", "filter_items", "folds", "increment", "iterate", "join", "map_batches",
+    "map_values", "mapper", "mapreduce", "mapreducer", "per_worker", "pipeline", "read_csv",
+    "read_files", "read_json", "read_jsonl", "read_parquet", "read_pickle", "read_text", "sample",
+    "sort_by", "take", "to_csv", "to_jsonl", "to_parquet", "to_pickle", "trace", "using",
 ]  # fmt: skip
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import Any
 
@@ -84,6 +84,8 @@ class Failed(BaseException):
 
 def caught(error: BaseException, phase: str, *key: Any, order: int = 0) -> Failure:
     """The failure for an exception out of user code. An interrupt passes through."""
+    if isinstance(error, Failed) and isinstance(error, Exception):  # That of a lazy earlier step.
+        return replace(error.failure, order=order)
     if isinstance(error, KeyboardInterrupt | Failed):
         raise error
     return Failure(raisable(error), phase, key, order)

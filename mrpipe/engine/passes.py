@@ -22,6 +22,7 @@ from mrpipe.engine.scheduling.runner import Phase, PhaseRunner
 from mrpipe.engine.shuffle.output import StageOutput
 from mrpipe.engine.stats import Skipped, StageTally
 from mrpipe.engine.tasks.report import Output
+from mrpipe.engine.tasks.summaries import sees_splits
 from mrpipe.engine.values import Input
 from mrpipe.plan.passes import Branch, Pass
 from mrpipe.plan.stages import Stage, as_it_is
@@ -91,7 +92,7 @@ class PassRunner:
         """
         inputs = [self.opened(runner, ready) for ready in passes]
         workers = 0 if runner.inline else runner.executor.workers
-        if not any(_combines(ready.pass_) for ready in passes):
+        if not any(_sees_splits(ready.pass_) for ready in passes):
             for each in inputs:
                 if each.is_coarse(4 * workers):
                     each.divide(8 * workers)
@@ -181,7 +182,7 @@ class PassRunner:
         keep_splits: bool,
     ) -> list[Mapped]:
         start, last = perf_counter(), passes[-1]
-        cuts = keep_splits or any(_combines(ready.pass_) for ready in passes)
+        cuts = keep_splits or any(_sees_splits(ready.pass_) for ready in passes)
         works = [
             MapWork(self.packed(runner, ready), each, each.cut(self.cut) if cuts else None)
             for ready, each in zip(passes, inputs)
@@ -221,7 +222,7 @@ class PassRunner:
         for mapped, branch in zip(
             self._map(runner, storing, inputs, True), passes[-1].pass_.branches
         ):
-            if branch.end is not None and branch.end.combines:
+            if branch.end is not None and sees_splits(branch.end):
                 assert mapped.tally is not None
                 tally, counts = mapped.tally, (mapped.tally.records, mapped.tally.pairs)
                 end = Branch(end=replace(branch.end, map=as_it_is))
@@ -247,15 +248,15 @@ def titled(title: Callable[[Failed], str]) -> Iterator[None]:
         raise
 
 
-def _combines(pass_: Pass) -> bool:
-    return any(branch.end is not None and branch.end.combines for branch in pass_.branches)
+def _sees_splits(pass_: Pass) -> bool:
+    return any(branch.end is not None and sees_splits(branch.end) for branch in pass_.branches)
 
 
 def _up_to_combiners(pass_: Pass) -> Pass:
     """The same pass, but it stores the pairs that a combiner would get."""
 
     def storing(branch: Branch) -> Branch:
-        if branch.end is None or not branch.end.combines:
+        if branch.end is None or not sees_splits(branch.end):
             return branch
         return Branch((*branch.steps, Stage(branch.end.name, branch.end.map)))
 

@@ -8,7 +8,6 @@ from dataclasses import fields
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -18,13 +17,21 @@ from mrpipe.code.users_code import has_pickle_hooks
 from mrpipe.errors import InvalidKeyError
 from mrpipe.text import show
 
-ALWAYS_VALID = frozenset({str, int, bytes, bool, type(None), date})
+_PLAIN = frozenset({str, int, bytes, bool, type(None), date})
+#: The types whose keys need no check. An enum or `UUID` joins them when it is first met.
+ALWAYS_VALID: set[type] = set(_PLAIN)
 _VALID_UNLESS_NAN = frozenset({float, complex, Decimal, timedelta})
 _FIXED_ZONES = frozenset({type(None), timezone})
 
 
 def check_key(key: object) -> None:
     """Raise `InvalidKeyError` unless `key` can be a key on every executor."""
+    if type(key) is tuple:  # The commonest case, with no further call.
+        for part in key:
+            if type(part) not in ALWAYS_VALID:
+                break
+        else:
+            return
     try:
         if _TESTS[type(key)](key):
             return
@@ -70,6 +77,7 @@ class _Tests(dict[type, Callable[[Any], bool]]):
     def __missing__(self, kind: type) -> Callable[[Any], bool]:
         if len(self) > 1000:  # Do not keep the classes of many earlier runs alive.
             self.clear()
+            ALWAYS_VALID.intersection_update(_PLAIN)
         test = self[kind] = _test_for(kind)
         return test
 
@@ -79,12 +87,15 @@ _TESTS = _Tests()
 
 def _test_for(kind: type) -> Callable[[Any], bool]:
     pickles_plainly = not has_pickle_hooks(kind)
-    if kind in ALWAYS_VALID or (kind.__module__, kind.__name__) == ("uuid", "UUID"):
+    if (
+        kind in _PLAIN
+        or (kind.__module__, kind.__name__) == ("uuid", "UUID")
+        or _is_plain_enum(kind)
+    ):
+        ALWAYS_VALID.add(kind)
         return lambda key: True
     if kind is object:  # A bare marker survives pickling, but it has no value to group by.
         return lambda key: False
-    if issubclass(kind, Enum) and pickles_plainly and kind.__hash__ is Enum.__hash__:
-        return lru_cache(1024)(_survives_pickling)
     if kind is tuple or kind is frozenset or _is_namedtuple(kind):
         return _parts_are_valid
     if kind in _VALID_UNLESS_NAN or kind.__module__ == "numpy":
@@ -95,6 +106,15 @@ def _test_for(kind: type) -> Callable[[Any], bool]:
         get = attrgetter(*names, names[0])  # With two names or more, it gives a tuple.
         return lambda key: _parts_are_valid(get(key))
     return _survives_pickling
+
+
+def _is_plain_enum(kind: type) -> bool:
+    if not issubclass(kind, Enum) or kind.__hash__ is not Enum.__hash__:
+        return False
+    try:
+        return all(map(_survives_pickling, kind))
+    except Exception:
+        return False
 
 
 def _parts_are_valid(parts: Iterable[Any]) -> bool:

@@ -160,3 +160,17 @@ def test_a_small_file_of_slow_records_keeps_many_workers_busy(last, tmp_path):
     with Threaded(20):
         (map_values(slow) | last)(read_text(tmp_path / "in.txt"))
     assert len(threads) >= 10
+
+
+def test_a_dict_of_slow_records_keeps_more_workers_busy_than_it_has_splits():
+    data, threads = dict.fromkeys(range(3000), 0.1), {}
+
+    def slow(key, n):
+        time.sleep(0.03 * (key > 2000))
+        threads.setdefault(key // 50, set()).add(threading.get_ident())
+        return [(key % 3, n * key)]
+
+    with Threaded(100):
+        result = mapreducer(slow, add, add)(data)
+    assert len(threads[58]) > 2  # Those fifty records are in at most two splits.
+    assert result == mapreducer(lambda key, n: [(key % 3, n * key)], add, add)(data)

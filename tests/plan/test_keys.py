@@ -3,11 +3,12 @@ from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from multiprocessing import get_context
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mrpipe import InvalidKeyError, Pool, cogroup, folds, map_values, mapper, mapreducer
@@ -61,14 +62,24 @@ def test_workers_with_different_hash_seeds_make_one_group_of_each_key(monkeypatc
         assert count(enumerate(keys * 100)) == dict.fromkeys(keys, 100)
 
 
-@given(st.sampled_from(AWKWARD_KEYS), st.sampled_from(AWKWARD_KEYS))
-def test_equal_keys_have_one_stable_hash_on_the_fast_path_too(a, b):
-    if isinstance(a, Box) or isinstance(b, Box):
+routed_keys = st.sampled_from(
+    [*AWKWARD_KEYS, noon, noon.replace(tzinfo=None), UUID(int=1), Box(("a", None)), Box(Box(1))]
+)
+
+
+@given(routed_keys, routed_keys, st.sampled_from([lambda key: key, lambda key: (key, "a"), Box]))
+@settings(max_examples=1000)
+def test_equal_keys_have_one_stable_hash_on_the_quick_path_too(a, b, wrap):
+    a, b = wrap(a), wrap(b)
+    for keys in ([a, b], [a, a]):
+        assert list(stable_hashes(keys)) == list(map(stable_hash, keys))
+    assert stable_hash(a) == stable_hash(b) or a != b
+
+
+def test_a_key_with_its_own_equality_has_no_stable_hash():
+    for key in (LikeOne(), (LikeOne(),), Box(LikeOne())):
         with pytest.raises(Unroutable):
-            list(stable_hashes([a, b]))
-    else:
-        assert list(stable_hashes([a, b])) == [stable_hash(a), stable_hash(b)]
-        assert stable_hash(a) == stable_hash(b) or a != b
+            list(stable_hashes([key]))
 
 
 class Saved:

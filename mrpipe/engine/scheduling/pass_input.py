@@ -5,12 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, NamedTuple
 
 from mrpipe.engine.inputs import Data, Stream, batch_limit, in_columns, records_of
 from mrpipe.engine.memory import batches
-from mrpipe.engine.scheduling.cuts import Cut, TaskSizer, ending_at, split_lengths, whole_splits
+from mrpipe.engine.scheduling.cuts import (
+    Cut,
+    TaskSizer,
+    ending_at,
+    growing,
+    split_lengths,
+    whole_splits,
+)
 from mrpipe.engine.shuffle.blocks import BLOCK_ROWS, Block, BlockTracker, row_count
 from mrpipe.engine.shuffle.output import BlockRange, StageOutput
 from mrpipe.engine.shuffle.rows import Rows
@@ -18,6 +25,8 @@ from mrpipe.engine.tasks.mapping import MapInput
 from mrpipe.io.sink import Batch
 from mrpipe.io.source import CountedSource, Reject, Split
 from mrpipe.plan.stages import Pair
+
+_MOST_SLOW_RECORDS = 100_000
 
 
 class Piece(NamedTuple):
@@ -38,6 +47,7 @@ class PassInput:
         self.data, self.tracker = data, tracker
         self.splits: Sequence[Split] | None = None
         self._unfinished: set[int] = set()
+        self._divided = False
         if isinstance(data, Mapping):
             self.total: int | None = len(data)
         elif isinstance(data, Stream):
@@ -53,13 +63,19 @@ class PassInput:
         return usual(self.total) if self._split_ends is None else ending_at(self._split_ends)
 
     def is_coarse(self, tasks: int) -> bool:
-        """Whether it has too few splits of files to make so many tasks."""
-        return self.splits is not None and 0 < len(self.splits) < tasks
+        """Whether its splits are too few, or too long, to make so many tasks."""
+        if self.splits is not None:
+            return 0 < len(self.splits) < tasks
+        total = self.total or 0
+        return 1 < growing(total) > total / (tasks or 1) and total < _MOST_SLOW_RECORDS
 
     def divide(self, tasks: int) -> None:
-        """Cut the splits of files into about so many pieces in all."""
+        """Let tasks end within splits. Those of files are cut into about so many pieces in all."""
+        self._divided = self.total is not None
+        if self.splits is None:
+            return
         pieces: list[Split] = []
-        for split in self.splits or ():
+        for split in self.splits:
             divided = split.divide(math.ceil(tasks * split.size / (self.total or 1)))
             self._unfinished.update(range(len(pieces), len(pieces) + len(divided) - 1))
             pieces += divided
@@ -78,6 +94,9 @@ class PassInput:
         """Pieces of the sizes that `sizer` asks for. Each is cut only when it is wanted."""
         if self.splits is not None:
             return self._of_files(self.splits, sizer)
+        if cut is not None and self._divided:
+            ends = list(accumulate(split_lengths(cut, 0, self.total or 0)))
+            return _with_splits(self.pieces(None, sizer), ends)
         if isinstance(self.data, CountedSource):
             return self._of_positions(self.data, cut, sizer)
         return self._from_caller(cut, sizer)
@@ -132,6 +151,16 @@ class PassInput:
 def _piece(part: Split, start: int, stop: int, cut: Cut | None) -> Piece:
     lengths = None if cut is None else list(split_lengths(cut, start, stop))
     return Piece(MapInput([part], False, lengths), stop - start)
+
+
+def _with_splits(pieces: Iterable[Piece], ends: list[int]) -> Iterator[Piece]:
+    """Tell pieces that end anywhere where the splits end."""
+    start, cut = 0, ending_at(ends)
+    for piece in pieces:
+        lengths = list(split_lengths(cut, start, start + piece.units))
+        unfinished = {0} if sum(lengths) > piece.units and start + piece.units < ends[-1] else ()
+        yield piece._replace(input=piece.input._replace(lengths=lengths, unfinished=unfinished))
+        start += piece.units
 
 
 @dataclass

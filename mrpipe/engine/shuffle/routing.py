@@ -8,12 +8,18 @@ the same number. A key with a `__hash__` of its own making may equal anything, a
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from functools import lru_cache
+from itertools import repeat
+from operator import attrgetter, itemgetter, sub
 from typing import Any
 from zlib import crc32
+
+from mrpipe.plan.keys import compared_fields
 
 
 class Unroutable(Exception):
@@ -21,14 +27,40 @@ class Unroutable(Exception):
 
 
 def stable_hashes(keys: Sequence[Any]) -> Iterable[int]:
-    """The stable hash of each key, at C speed for the usual kinds."""
+    """The stable hash of each key. Keys of one kind are hashed a column at a time, at C speed.
+
+    >>> keys = [("a", 1), ("b", 2)]
+    >>> list(stable_hashes(keys)) == list(map(stable_hash, keys))
+    True
+    """
     kinds = set(map(type, keys))
-    if kinds == {str}:
-        try:
+    if kinds <= {int, float, bool}:
+        return map(hash, keys)
+    kind: Any = kinds.pop() if len(kinds) == 1 else object
+    if kind is str:
+        with suppress(UnicodeEncodeError):
             return list(map(crc32, map(str.encode, keys)))
-        except UnicodeEncodeError:
-            pass
-    return map(hash, keys) if kinds <= {int, float, bool} else list(map(stable_hash, keys))
+    elif kind is date:
+        return map(date.toordinal, keys)
+    elif kind is datetime and not any(map(attrgetter("tzinfo"), keys)):
+        return map(hash, map(sub, keys, repeat(datetime.min)))
+    elif kind.__hash__ is tuple.__hash__ and len(set(map(len, keys))) == 1 and keys[0]:
+        return _by_columns(keys, map(itemgetter, range(len(keys[0]))))
+    elif names := _hashed_fields(kind):
+        return _by_columns(keys, map(attrgetter, names))
+    return list(map(stable_hash, keys))
+
+
+def _by_columns(keys: Sequence[Any], getters: Iterable[Callable[[Any], Any]]) -> Iterable[int]:
+    return map(hash, zip(*[stable_hashes(list(map(get, keys))) for get in getters]))
+
+
+@lru_cache(256)
+def _hashed_fields(kind: type) -> tuple[str, ...] | None:
+    """The attributes that alone decide whether keys of this class are equal, if that is known."""
+    return (
+        ("int",) if (kind.__module__, kind.__name__) == ("uuid", "UUID") else compared_fields(kind)
+    )
 
 
 def stable_hash(key: Any) -> int:
@@ -59,6 +91,8 @@ def _hash_other(key: Any) -> int:
         return hash(key)
     if isinstance(key, Enum) and kind.__eq__ is object.__eq__:
         return stable_hash(key.name)
+    if names := _hashed_fields(kind):
+        return hash(tuple([stable_hash(getattr(key, name)) for name in names]))
     raise Unroutable
 
 

@@ -126,7 +126,7 @@ class Folding(Gatherer):
         keys_weight = new_keys and estimator.limit and new_keys * (ROW_BYTES + key_weight(groups))
         if estimator.add(len(selected), selected[-1], keys_weight or 0):
             self.flush()
-        elif self._since_summaries > (len(groups) if heavy else _LONG_GROUP * len(groups) + 2**16):
+        elif self._since_summaries > (len(groups) if heavy else _LONG_GROUP * len(groups) + 2**17):
             self._summarize()
 
     def _summarize(self) -> None:

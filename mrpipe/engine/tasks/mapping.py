@@ -39,7 +39,7 @@ class MapInput(NamedTuple):
     of_files: bool
     #: For records: the length of each split. None means that nothing will see the splits.
     lengths: Iterable[int] | None = None
-    #: For files: the positions of those parts that are only a piece of a split, and not its last.
+    #: The positions of the parts whose last records do not end a split.
     unfinished: Collection[int] = ()
 
 
@@ -135,7 +135,9 @@ def _splits(
             if piece.lengths is None:
                 yield records, number not in piece.unfinished
             else:
-                yield from ((split, True) for split in split_up(records, piece.lengths))
+                last = len(piece.lengths) if piece.unfinished else 0  # type: ignore[arg-type]
+                splits = enumerate(split_up(records, piece.lengths), 1)
+                yield from ((split, position != last) for position, split in splits)
             if work.tick is not None and piece.of_files:
                 work.tick(part.size)
     except Exception as error:

@@ -41,10 +41,17 @@ def shortcut_of(stage: Stage) -> Shortcut | None:
     return fold.shortcut
 
 
+def sees_splits(stage: Stage) -> bool:
+    """Whether the stage's result, or which of its errors comes first, could depend on splits."""
+    shortcut = stage.reduce.shortcut if isinstance(stage.reduce, Fold) else None
+    return stage.combines if shortcut is None else bool(shortcut.select or shortcut.is_exact)
+
+
 def summary_of(fold: Fold[Any, Any], values: list[Any]) -> Summary:
-    """One summary for values and summaries alike."""
-    states = _states(fold, values)
-    return Summary(fold.merge(states) if len(states) > 1 else states[0])
+    """One summary for these values, of which only the first may be a summary already."""
+    if type(first := values[0]) is not Summary:
+        return Summary(fold.summarize(values))
+    return Summary(fold.merge([first.state, fold.summarize(values[1:])]))
 
 
 def result_of(fold: Fold[Any, Any], values: list[Any]) -> Any:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
+from itertools import accumulate
 from typing import IO, Any
+
+import msgspec
 
 from mrpipe.errors import ReadError
 from mrpipe.io.files.file import File
@@ -19,6 +22,8 @@ _LONGEST_FIRST_LINE = 4 * 2**20
 _SPACE = r"[ \t\r\n]*"
 _OPENING = re.compile(rf"\ufeff?{_SPACE}(\[{_SPACE})?")
 _SEPARATOR = re.compile(rf"{_SPACE}(?:,{_SPACE}|(\]))")
+_BETWEEN_OBJECTS = re.compile(rf"\}}({_SPACE},{_SPACE})\{{")
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _raw_decode = json.JSONDecoder().raw_decode
 
 _COMMENT, _FENCE = ("//", "/*", "#"), "```"
@@ -132,6 +137,7 @@ class _Reader:
     def array_items(self) -> Iterator[tuple[list[int], list[Any]]]:
         while True:
             at_end = not self.read_more()
+            yield self.like_objects()
             held, index, offset = self.held, 0, self.offset
             offsets, values = [], []
             while True:
@@ -156,6 +162,24 @@ class _Reader:
                 raise self.broken(0, _TRAILING_COMMA)
             if at_end or (not values and self.is_beyond_repair()):
                 raise self.broken(self.decode(0)[1], "Expecting ',' and an item, or ']'")
+
+    def like_objects(self) -> tuple[list[int], list[Any]]:
+        """Take many items at once, if they are objects with the same text between them.
+
+        The text up to a gap parses as whole items only if that gap is between two of them. Where
+        anything is unusual, this takes nothing, and `json` reads the items one by one.
+        """
+        if gap := self.encoding == "utf-8" and _BETWEEN_OBJECTS.search(self.held):
+            stop = self.held.rfind(gap[0])
+            with suppress(msgspec.DecodeError, ValueError, RecursionError):
+                array, between = f"[{self.held[: stop + 1]}]".encode(), gap[1].encode()
+                texts = _split_array(array)
+                if between.join(texts) == array[1:-1]:
+                    steps = map(len(between).__add__, map(len, texts[:-1]))
+                    found = list(accumulate(steps, initial=self.offset)), msgspec.json.decode(array)
+                    self.drop(stop + len(gap[0]) - 1)
+                    return found
+        return [], []
 
     def is_beyond_repair(self) -> bool:
         """Whether the next item fails so far from the end of `held` that more text cannot help."""

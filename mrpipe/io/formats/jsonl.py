@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from operator import itemgetter
@@ -64,7 +65,8 @@ class JsonSource(JsonLinesSource):
             return
         start, stop = span.start, float("inf") if span.stop is None else span.stop
         for offsets, values in json_document.items(span.file, self.encoding, self.errors):
-            yield keeping((offsets, values), [start <= offset < stop for offset in offsets])
+            first, last = bisect_left(offsets, start), bisect_left(offsets, stop)
+            yield offsets[first:last], values[first:last]
             if offsets and offsets[-1] >= stop:
                 return
 
