@@ -99,7 +99,9 @@ def costs(step: StepTrace) -> list[tuple[str, str]]:
 def notes(excerpt: Excerpt) -> Iterator[str]:
     """What a reader could not tell from the picture."""
     step = excerpt.step
-    if step.kind == "call":
+    if step.kind == "call" and step.splits[0].name == "sides":
+        yield "The side inputs reach every mapper of the next stages, beside each record."
+    elif step.kind == "call":
         yield "A plain function takes the whole dict, so any output may come from any record."
     if step.otherwise:
         output, right = next(iter(step.otherwise.items()))
@@ -144,13 +146,14 @@ def _shown(step: StepTrace, wanted: set[Item], most: int) -> set[Item]:
     if max(sum(len(row.made) or 1 for row in rows), len(step.outputs)) <= most:
         return set(step.items())
     own, records = set(step.items()), {row.item for row in rows}
+    groups = {output: group for group, made in step.groups for output in made}
     shown, room = set[Item](), most // 2
 
     def follow(item: Item, width: int) -> None:
         nonlocal room
         if item not in shown and not records.isdisjoint([item, *item.sources[:1]]):
             room -= 1  # It is a record or a pair.
-        shown.add(item)
+        shown.update([item, groups.get(item, item)])
         for number, source in enumerate(item.sources[:width]):
             if source in own and (number == 0 or room > 0):
                 follow(source, width)
@@ -160,7 +163,8 @@ def _shown(step: StepTrace, wanted: set[Item], most: int) -> set[Item]:
         for item in ends:
             follow(item, width)
     # A record that is shown also shows its other pairs, if they go to a group that is shown.
-    target = {source: item for item in own - records for source in item.sources}
+    later = [*(item for split in step.splits for item in split.combined), *set(groups.values())]
+    target = {source: item for item in later for source in item.sources}
     for pair in (pair for row in rows if row.item in shown for pair in row.made[:8]):
         way = [pair, target[pair]] if step.combines else [pair]
         if room > -most // 4 and pair not in shown and target.get(way[-1]) in shown:

@@ -31,7 +31,9 @@ document.querySelectorAll(".mr-trace:not([data-live])").forEach((root) => {
     const svg = drawn(step, "svg", "mr-wires");
     const own = [];
     for (const to of items.filter((item) => item.step === step)) {
-      for (const from of to.sources) {
+      // An output of a sort comes from one pair alone, yet its way leads through its group.
+      if (to.element.dataset.column === "4") to.group = items[to.element.closest(".mr-row").firstChild.dataset.item];
+      for (const from of to.group ? [to.group] : to.sources) {
         if (from.step !== step || from.moment !== to.moment - 1) continue;
         const element = drawn(svg, "path", "mr-wire");
         const coloured = to.element.style.cssText ? to : from;
@@ -92,6 +94,7 @@ document.querySelectorAll(".mr-trace:not([data-live])").forEach((root) => {
     const last = position || moments.length;
     const behind = chosen ? reached(chosen, "sources") : new Set();
     const ahead = chosen ? reached(chosen, "targets") : new Set();
+    for (const item of behind) if (item.group) behind.add(item.group);
     const mark = (element, moment, lit) => {
       element.classList.toggle("mr-later", moment > last);
       element.classList.toggle("mr-lit", lit);
@@ -102,7 +105,7 @@ document.querySelectorAll(".mr-trace:not([data-live])").forEach((root) => {
       item.element.setAttribute("aria-pressed", item === chosen);
     }
     for (const { element, from, to } of wires) {
-      mark(element, to.moment, behind.has(to) || ahead.has(from));
+      mark(element, to.moment, [behind, ahead].some((lit) => lit.has(from) && lit.has(to)));
     }
     moments.forEach((column, index) => {
       // The reducers' loads, and the marks of what is left out, appear with their column.

@@ -105,6 +105,12 @@ class StepTrace:
         return max(reducers, key=attrgetter("pairs"), default=None)
 
     @property
+    def sorts(self) -> bool:
+        """Whether it is a sort. Each output then comes from one pair, and not from its group."""
+        first = (group not in output.sources for group, made in self.groups for output in made)
+        return self.shuffles and next(first, False)
+
+    @property
     def loads(self) -> list[int]:
         """How many pairs each reducer gets."""
         return [partition.load for partition in self.partitions]

@@ -160,9 +160,13 @@ def _columns(step: StepTrace) -> list[tuple[str, str | None]]:
     combine = f"Within each split, the pairs of one key are combined: {step.shuffled:,} remain."
     shuffle = f"The shuffle brings equal keys together, in {groups}."
     reduce = f"The reducer turns each group into one value: {outputs}."
+    if step.sorts:
+        shuffle = "The shuffle puts the pairs in order. Those that tie stay in input order."
+        reduce = f"The records come out in that order: {outputs}."
     if loads := step.loads:
         shuffle = (
-            f"Each key goes to one of {counted(len(loads), 'reducer')}. "
+            f"Each {'range of keys' if step.sorts else 'key'} goes to one of "
+            f"{counted(len(loads), 'reducer')}. "
             f"The busiest gets {max(loads):,} of {counted(sum(loads), 'pair')}."
         )
     if step.otherwise:

@@ -30,10 +30,17 @@ def by_hash(key: Any, reducers: int) -> int:
 
 
 def partitioned(step: StepTrace, reducers: int, partition: Partitioner) -> StepTrace:
-    """The step with its groups shared out, if it shuffles."""
+    """The step with its groups shared out, if it shuffles. A sort shares them out by range."""
     if not step.shuffles:
         return step
     shares: list[list[Row]] = [[] for _ in range(reducers)]
+    if step.sorts:
+        before, total = 0, step.shuffled
+        for row in step.groups:
+            size = len(row.item.sources)
+            shares[(2 * before + size) * reducers // (2 * total)].append(row)  # By its middle.
+            before += size
+        return replace(step, partitions=[*map(Partition, shares)])
     for row in step.groups:
         place = f"the key {show(row.item.key)} of stage {step.number}"
         try:

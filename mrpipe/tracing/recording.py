@@ -60,7 +60,7 @@ class Recorder(Watcher):
     def __init__(self, splits: int) -> None:
         # A shuffle-free step runs only when a later one needs it, so steps are made at the end.
         self.steps: list[Callable[[], StepTrace]] = []
-        self._splits, self.numbers = splits, count(1)
+        self.splits, self.numbers = splits, count(1)
         self.within: tuple[str, ...] = ()
         self.flow = Flow(make=lambda position, key, text: Origin(key, text, place=(position,)))
         # For each fanout that is running: its input, and the items of the branches that have ended.
@@ -117,7 +117,7 @@ class Recorder(Watcher):
         return interpreter.dataset(Given(records))
 
     def _stage(self, interpreter: Interpreter, stage: Stage, value: Value) -> Value:
-        recorder = StageRecorder(stage, self._splits)
+        recorder = StageRecorder(stage, self.splits)
         value = run_node(recorder.wrapped(stage, "split", self.flow.at), interpreter, value)
         return self._recorded(interpreter, recorder, value)
 
@@ -128,7 +128,7 @@ class Recorder(Watcher):
             if isinstance(side, Planned):
                 given[name], flows[name] = self.opened(interpreter, side.plan, flows[name])
         sides = Results(sides_of(node, interpreter, Dataset.of(given)))
-        recorder = StageRecorder(node.sides[0][1], self._splits)
+        recorder = StageRecorder(node.sides[0][1], self.splits)
         wrapped = [(name, recorder.wrapped(s, name, flows[name].at)) for name, s in node.sides]
         value = run_node(replace(node, sides=tuple(wrapped)), interpreter, sides)
         return self._recorded(interpreter, recorder, value)

@@ -12,6 +12,7 @@ wrong. No mapper is called twice.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from itertools import count, pairwise
@@ -23,6 +24,7 @@ from mrpipe.engine.interpreter import IN_CALLER, RunOptions
 from mrpipe.engine.run import run
 from mrpipe.engine.scheduling.cuts import ending_at
 from mrpipe.folds.fold import Fold
+from mrpipe.plan.ranks import in_order, ranks_of
 from mrpipe.plan.stages import Pair, Stage, pairs_of
 from mrpipe.text import counted, printable
 from mrpipe.tracing.brief import brief
@@ -107,7 +109,11 @@ class StageRecorder:
     def _reduce(self, key: Any, tagged: Tagged) -> Any:
         reduce, values = self.stage.reduce, [value for _, value in tagged]
         assert reduce is not None
-        self.groups[key] = Item(key, brief(values), tuple(item for item, _ in tagged))
+        if (order_by := self.stage.order_by) is not None:
+            with suppress(Exception):  # The reducer sorts too, and gives the usual error.
+                tagged = in_order(ranks_of(order_by, values), tagged)
+        text = brief([value for _, value in tagged])
+        self.groups[key] = Item(key, text, tuple(item for item, _ in tagged))
         return reduce.complete(values) if isinstance(reduce, Fold) else reduce(key, values)
 
     def _without_combiner(self) -> dict[Any, tuple[Any, float]]:
@@ -146,10 +152,15 @@ class StageRecorder:
             raise
 
     def _cut(self, side: str, rows: Sequence[Row]) -> Iterable[Split]:
-        for number, (start, stop) in enumerate(pairwise(_edges(len(rows), self.splits)), 1):
-            pairs = (pair for row in rows[start:stop] for pair in row.made)
-            combined = [self._combined[pair] for pair in pairs if pair in self._combined]
-            yield Split(f"{side} {number}", rows[start:stop], combined)
+        for split in even_splits(side, rows, self.splits):
+            pairs = (pair for row in split.rows for pair in row.made)
+            yield split._replace(combined=[self._combined[p] for p in pairs if p in self._combined])
+
+
+def even_splits(side: str, rows: Sequence[Row], splits: int) -> list[Split]:
+    """The rows in at most so many splits, each named after the side."""
+    spans = enumerate(pairwise(_edges(len(rows), splits)), 1)
+    return [Split(f"{side} {number}", rows[start:stop]) for number, (start, stop) in spans]
 
 
 def _edges(total: int, splits: int) -> list[int]:

@@ -103,8 +103,12 @@ def _reduce_side(excerpt: Excerpt) -> Table:
 
 def _groups(excerpt: Excerpt, groups: Sequence[Row]) -> list[list[str]]:
     def cells(group: Item, made: Sequence[Item]) -> list[str]:
+        if excerpt.step.sorts:
+            outputs = [*map(_record, excerpt.items(made, "record"))]
+        else:
+            outputs = [item.text for item in made]
         verdicts = filter(None, (verdict(excerpt.step, item) for item in made))
-        return [brief(group.key), group.text, ", ".join(item.text for item in made), *verdicts]
+        return [brief(group.key), group.text, ", ".join(outputs), *verdicts]
 
     rows = excerpt.rows(groups, "key")
     return [[str(row)] if isinstance(row, Gap) else cells(*row) for row in rows]

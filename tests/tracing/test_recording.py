@@ -1,3 +1,4 @@
+import re
 import threading
 from collections import Counter
 from random import Random
@@ -25,6 +26,7 @@ from mrpipe import (
     mapreducer,
     pipeline,
     read_text,
+    sort_by,
     trace,
 )
 from tests.generated import cases, exactly, inputs
@@ -197,6 +199,19 @@ def test_by_default_keys_of_any_kind_are_spread_over_the_reducers(reducers):
     assert len(stage.loads) == reducers and sum(stage.loads) == stage.shuffled == 402
     assert max(stage.loads) < 1.2 * 402 / reducers + 3
     assert len(str(traced).splitlines()) < 100
+
+
+def test_a_sort_gives_each_reducer_a_range_and_a_large_one_shows_its_first_records():
+    traced = trace(sort_by(reverse=True), dict.fromkeys(range(300), "x"), reducers=3)
+    firsts = [partition.groups[0].item.key for partition in traced.stages[0].partitions]
+    assert (firsts, traced.stages[0].loads) == ([299, 199, 99], [100] * 3)
+    assert re.search(r"reducer 0 +299 +1 record +299: 'x'", str(traced))
+
+
+def test_a_secondary_sort_shows_each_groups_values_as_the_reducer_gets_them():
+    job = mapreducer(one_key, lambda _, values: next(values), order_by=lambda n: -n)
+    [(group, [output])] = trace(job, {"a": 2, "b": 1, "c": 3}).stages[0].groups
+    assert (group.text, output.text) == ("[3, 2, 1]", "3")
 
 
 def test_a_fold_that_fails_only_in_the_shown_splits_says_so():
