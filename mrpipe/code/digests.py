@@ -23,7 +23,7 @@ from typing import Any
 import cloudpickle
 from toolz import curry
 
-from mrpipe.code.introspection import ATOMS, is_cached
+from mrpipe.code.introspection import ATOMS
 from mrpipe.code.pickling import CACHED
 from mrpipe.code.reach import is_mock
 from mrpipe.code.users_code import package_of
@@ -70,6 +70,11 @@ class Digests:
                 return _hashed(_Pickler, value, self, remembers=True)
         except RecursionError:
             raise Opaque("data that is nested too deeply") from None
+
+    def of_next(self, value: object) -> str:
+        """Like `of`, for one of many values. The earlier ones need not stay in memory."""
+        self._known.clear()
+        return self.of(value)
 
     def label(self, value: Any) -> str:
         """Its name, and a number that tells it from others of that name."""
@@ -142,10 +147,7 @@ def _recipe(value: Any) -> object:
         raise Opaque(kind_of(value)) from None
     if isinstance(recipe, str):
         return getattr(value, "__module__", None), recipe
-    parts = [list(part) if isinstance(part, Iterator) else part for part in recipe]
-    if len(parts) > 2 and type(parts[2]) is dict:
-        parts[2] = {key: each for key, each in parts[2].items() if not is_cached(value, key)}
-    return parts
+    return [list(part) if isinstance(part, Iterator) else part for part in recipe]
 
 
 def _is_for_writing(value: object) -> bool:

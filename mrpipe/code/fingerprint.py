@@ -48,11 +48,6 @@ def fingerprint(*roots: object, name: str = "an argument of the step") -> Finger
     >>> one == again, one == other
     (True, False)
     """
-    return fingerprint_of_each(roots, name)
-
-
-def fingerprint_of_each(roots: Iterable[object], name: str) -> Fingerprint:
-    """The same, for roots that need not all be in memory at once."""
     digests = Digests()
     own = digests.of([_digest(digests, root, name) for root in roots])
     callables = (each for each in digests.met if _is_code(each) and "__call__" in dir(each))

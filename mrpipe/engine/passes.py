@@ -69,6 +69,7 @@ class Mapped(NamedTuple):
     tally: StageTally | None
     outputs: list[list[Output]]  # For each input, those of its tasks.
     keep_splits: bool
+    kept: Any = None  # Inside `cached`, what names the work of its reduce phase.
 
 
 class PassRunner:
@@ -141,6 +142,11 @@ class PassRunner:
         for ready, own in zip(passes, tasks):
             self.add_counters(own)
             self._skipped += [(ready, each) for done in own for each in done.report.skipped]
+        if self.skips_left < 0:  # A lazy input has skipped records while this phase read it.
+            ready, failure = self._skipped[self.skip]
+            failed = Failed(failure)
+            failed.title = ready.title(failure)
+            raise failed
         if not runner.measures:
             return
         stages: dict[StageTally, Stage] = {}
@@ -180,9 +186,10 @@ class PassRunner:
         passes: Sequence[ReadyPass],
         inputs: Sequence[PassInput],
         keep_splits: bool,
+        by_split: bool = False,
     ) -> list[Mapped]:
         start, last = perf_counter(), passes[-1]
-        cuts = keep_splits or any(_sees_splits(ready.pass_) for ready in passes)
+        cuts = by_split or keep_splits or any(_sees_splits(ready.pass_) for ready in passes)
         works = [
             MapWork(self.packed(runner, ready), each, each.cut(self.cut) if cuts else None)
             for ready, each in zip(passes, inputs)

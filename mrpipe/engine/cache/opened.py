@@ -1,0 +1,190 @@
+"""The files that the user's functions read, as an audit hook sees them.
+
+A function may read a file once and remember it for later records. So a unit depends on all that its
+step has read in this process so far, and on what filled any `lru_cache` or `per_worker` that the
+step reaches.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from functools import cache, lru_cache, partial
+from hashlib import file_digest, sha256
+from time import time_ns
+from types import FrameType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from mrpipe.code.pickling import CACHED
+from mrpipe.code.places import address_of
+from mrpipe.code.reach import reach
+from mrpipe.code.users_code import is_users
+from mrpipe.engine import context
+from mrpipe.engine.cache.folder import Folder, Miss
+
+#: For each path, the hash that it had when it was read.
+Files = dict[str, str]
+
+_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
+_WRITES = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
+_NOT_DATA = ("importlib", "_frozen_importlib", "zipimport", "linecache")
+_PLUMBING = ("mrpipe.io.", "mrpipe.stores.", "mrpipe.engine.shuffle.", "mrpipe.executors.")
+_SETTLED_NS = 2 * 10**9  # The coarsest clock that a filesystem has.
+
+_watching: ContextVar[Opened | None] = ContextVar("mrpipe.opened", default=None)
+_lock = threading.RLock()
+_read_by_caches: WeakKeyDictionary[Any, Files] = WeakKeyDictionary()
+_read_by_tokens: dict[str, Files] = {}
+
+
+class Opened:
+    """What one step of one run has read in this process."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.files = folder, Files()
+        self._unsaved = Files()
+        self._written: set[str] = set()
+        self._saved, self._begun = "", False
+
+    def watch(self, functions: object, tokens: Iterable[str]) -> None:
+        """Note what is opened in this context from now on. `tokens` are those of `per_worker`."""
+        with _lock:
+            if not self._begun:
+                _install()
+                for token in tokens:
+                    self._inherit(_read_by_tokens, token, partial(context.forget, token))
+                for owner in {each.owner for each in reach(functions)}:
+                    if type(owner) is CACHED and (
+                        is_users(owner.__module__) or not address_of(owner)
+                    ):
+                        self._inherit(_read_by_caches, owner, owner.cache_clear)
+                self._begun = True
+        _watching.set(self)
+
+    def saved(self) -> str:
+        """The key of an entry that lists the latest files, and names the entry before it."""
+        with _lock:
+            if self._unsaved:
+                data = json.dumps([self._saved, self._unsaved]).encode()
+                self.folder.write(key := sha256(data).hexdigest(), [data])
+                self._saved, self._unsaved = key, {}
+            return self._saved
+
+    def note(self, path: str, writes: bool) -> None:
+        if writes:  # A function that reads back its own temporary file does not depend on it.
+            self._written.add(path)
+        elif path not in self.files and path not in self._written:
+            digest = digest_of_path(path)
+            with _lock:
+                self.files[path] = self._unsaved[path] = digest
+
+    def _inherit(self, read_by: Any, memory: object, clear: Callable[[], None]) -> None:
+        """A memory is emptied if it was filled unseen, or from a file that has changed since."""
+        if memory not in read_by or _changed(read_by[memory]):
+            clear()
+        else:
+            self.files.update(read_by[memory])
+            self._unsaved.update(read_by[memory])
+        read_by[memory] = self.files
+
+
+@lru_cache(64)
+def _opened_in(folder: Folder, phase: str) -> Opened:
+    return Opened(folder)
+
+
+def opened_in(folder: Folder, phase: str) -> Opened:
+    """The one that all of this process's tasks of that phase share."""
+    with _lock:
+        return _opened_in(folder, phase)
+
+
+def confirm(folder: Folder, key: str, confirmed: set[str]) -> None:
+    """Raise `Miss` unless all the files that `Opened.saved` listed are as they were."""
+    seen = []
+    while key and key not in confirmed:
+        if (data := folder.recall(key)) is None:
+            raise Miss("the list of the files that it read was removed or damaged")
+        seen.append(key)
+        key, files = json.loads(data)
+        if path := _changed(files):
+            raise Miss(f"the file {path} changed")
+    confirmed.update(seen)
+
+
+def digest_of_path(path: str) -> str:
+    """A hash of a file's content, or of the names in a folder."""
+    try:
+        status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return sha256(repr(sorted(os.listdir(path))).encode()).hexdigest()
+        if not stat.S_ISREG(status.st_mode):
+            return "not a file"
+        return _digest_of_file(os.path.abspath(path), settled(status) or os.urandom(8))
+    except (OSError, ValueError):
+        return "absent"
+
+
+def settled(status: os.stat_result) -> tuple[int, ...] | None:
+    """What any later edit must change, as git has it. None if the last edit was too recent.
+
+    An edit can restore the size and the modification time, but not the time of the inode's change.
+    """
+    if os.name == "nt" or time_ns() - max(status.st_ctime_ns, status.st_mtime_ns) < _SETTLED_NS:
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@lru_cache(2**14)
+def _digest_of_file(path: str, version: object) -> str:
+    with open(path, "rb") as file:
+        return file_digest(file, "sha256").hexdigest()
+
+
+def _changed(files: Files) -> str | None:
+    return next((p for p, digest in list(files.items()) if digest_of_path(p) != digest), None)
+
+
+@cache
+def _install() -> None:
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _EVENTS and (opened := _watching.get()) is not None:
+        with suppress(TypeError):  # It is a file descriptor.
+            path = os.fsdecode("." if arguments[0] is None else arguments[0])
+            if event == "sqlite3.connect":
+                path = path.removeprefix("file:").partition("?")[0]
+            if _is_users_data(path, sys._getframe(1)):
+                unwatched = copy_context()
+                unwatched.run(_watching.set, None)
+                unwatched.run(opened.note, path, event == "open" and bool(arguments[2] & _WRITES))
+
+
+def _is_users_data(path: str, frame: FrameType | None) -> bool:
+    """Not code, nor a part of a package or the system, nor the pass's own input or blocks."""
+    if path.startswith(("/dev/", "/proc/", "/sys/")) or "site-packages" in path:
+        return False
+    plumbing = False
+    for module in _modules_of(frame):
+        if is_users(module):
+            return True
+        if module.startswith(_NOT_DATA):
+            return False
+        plumbing |= module.startswith(_PLUMBING)
+    return not plumbing
+
+
+def _modules_of(frame: FrameType | None) -> Iterator[str]:
+    """Those of the functions that are running, from the innermost out to the task."""
+    while frame and (name := frame.f_globals.get("__name__")) != "mrpipe.engine.cache.tasks":
+        yield str(name)
+        frame = frame.f_back

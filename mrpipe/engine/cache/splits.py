@@ -1,0 +1,159 @@
+"""A map task's input, as units: each is one split, with a hash of what it holds."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from hashlib import file_digest, sha256
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from toolz import partition_all
+
+from mrpipe.code.digests import Digests
+from mrpipe.engine.cache.folder import Folder
+from mrpipe.engine.cache.opened import settled
+from mrpipe.engine.tasks.batching import Whole
+from mrpipe.engine.tasks.mapping import MapInput
+from mrpipe.io.files.file import File
+from mrpipe.io.files.lines import blocks
+from mrpipe.io.files.places import Remote
+from mrpipe.io.files.spans import FileSplit
+from mrpipe.io.formats.csv.reader import CsvSource
+from mrpipe.io.formats.linewise import LineSource
+from mrpipe.io.source import Reject, Split, refuse
+from mrpipe.plan.stages import Pair
+
+_WORTH_REMEMBERING = 2**20  # A smaller local file is as quick to hash again.
+
+
+class Unit(NamedTuple):
+    """The input for `map_task`, how much progress it stands for, and its hash if it has one."""
+
+    piece: MapInput
+    size: int
+    digest: str | None
+
+
+def units_of(
+    piece: MapInput, folder: Folder, reader: str, of_code: Callable[[Any], str]
+) -> Iterator[Unit]:
+    """`reader` is the hash of what reads files, and `of_code` gives that of code in the records.
+
+    A split that cannot be read has no hash. Mapping it then meets the error, in its turn.
+    """
+    if piece.lengths is None:
+        for part in piece.parts:
+            digest = None
+            with suppress(Exception):
+                split = file_split(part)
+                digest = _of_span(split, folder, reader) if split else _of_any_split(part, of_code)
+            yield Unit(MapInput([part], piece.of_files), part.size, digest)
+        return
+    [whole] = piece.parts
+    ahead: Iterator[Pair] | None = _lazily(whole, refuse)
+    cursor, start = _Cursor(whole), 0
+    for length in piece.lengths:
+        try:
+            digest = ahead and _of_records(islice(ahead, length), of_code)
+        except Exception:
+            digest = ahead = None
+        part = _Stretch(cursor, start, length)
+        yield Unit(MapInput([part], False), length, digest)
+        start += length
+
+
+def file_split(part: Split) -> FileSplit | None:
+    """The split, if one of mrpipe's own readers reads it from a file."""
+    part = part.part if isinstance(part, Whole) else part
+    is_ours = type(part) is FileSplit and type(part.source).__module__.startswith("mrpipe.")
+    return part if is_ours else None  # type: ignore[return-value]
+
+
+def _of_records(records: Iterable[Any], of_code: Callable[[Any], str]) -> str:
+    digests = Digests()
+    own = [digests.of_next(batch) for batch in partition_all(64, records)]
+    return digests.of((own, list(map(of_code, digests.met))))
+
+
+def _of_any_split(part: Split, of_code: Callable[[Any], str]) -> str:
+    rejected: list[object] = []
+    records = part.read(lambda key, error: rejected.append((key, error)))
+    return _of_records(records, of_code) + _of_records(rejected, of_code)
+
+
+def _of_span(split: FileSplit, folder: Folder, reader: str) -> str:
+    span, file = split.span, split.span.file
+    place = f"{(file.name, file.codec, file.member, span.start, span.stop)!a}"
+    if (version := _trusted_version(file)) is None:
+        return place + _of_bytes(split)
+    key = Digests().of((place, version, reader))
+    if (digest := folder.recall(key)) is None:
+        digest = _of_bytes(split).encode()
+        if _trusted_version(file) == version:
+            folder.write(key, [digest])
+    return place + digest.decode()
+
+
+def _trusted_version(file: File) -> object:
+    """What tells that a large file is unchanged, without reading it."""
+    if isinstance(file.place, Remote):  # Its ETag goes by its content.
+        return (file.place.url, file.version[:2]) if "s3" in file.place.protocols else None
+    if file.size < _WORTH_REMEMBERING:
+        return None
+    status = os.stat(file.place.path)
+    is_listed = (status.st_size, status.st_ino, status.st_mtime_ns) == (
+        file.version.size, *file.version.tag[1:],
+    )  # fmt: skip
+    return settled(status) if is_listed else None
+
+
+def _of_bytes(split: FileSplit) -> str:
+    """Of a text file that is cut, the lines that start in the span. Otherwise the whole file."""
+    source, span = split.source, split.span
+    if not isinstance(source, LineSource) or span.stop is None:
+        return _of_file(span.file)
+    hashed = sha256()
+    if isinstance(source, CsvSource):  # Its first rows settle how all its rows are read.
+        first = source._first_rows(span.file)
+        hashed.update(Digests().of(first and tuple(first.head)).encode())
+    for offset, block in blocks(span.file, source.encoding, span.start, span.stop, source.errors):
+        hashed.update(b"%d %d " % (offset, len(block)))
+        hashed.update(block)
+    return hashed.hexdigest()
+
+
+@lru_cache(2)
+def _of_file(file: File) -> str:
+    with file.open() if file.member else file.place.open_version(file.version, file.size) as stream:
+        return file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+
+
+class _Cursor:
+    """Reads a part once from its start, passing over the records of units that were kept."""
+
+    def __init__(self, part: Split) -> None:
+        self.part, self.position = part, 0
+        self.reject: Reject = refuse
+        self.records = _lazily(part, lambda key, error: self.reject(key, error))
+
+
+class _Stretch(Split):
+    def __init__(self, cursor: _Cursor, start: int, size: int) -> None:
+        self.cursor, self.start, self.size = cursor, start, size
+
+    def read(self, reject: Reject) -> Iterable[Pair]:
+        cursor = self.cursor
+        deque(islice(cursor.records, self.start - cursor.position), 0)
+        cursor.reject, cursor.position = reject, self.start + self.size
+        return islice(cursor.records, self.size)
+
+    def __str__(self) -> str:
+        return str(self.cursor.part)
+
+
+def _lazily(part: Split, reject: Reject) -> Iterator[Pair]:
+    return chain.from_iterable(each.read(reject) for each in [part])

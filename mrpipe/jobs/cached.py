@@ -1,0 +1,74 @@
+"""`cached`: a job that keeps its finished work in a folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar, overload
+
+from mrpipe.engine.cache.folder import Folder
+from mrpipe.engine.cache.node import Cached
+from mrpipe.engine.memory import parse_size
+from mrpipe.errors import UsageError
+from mrpipe.io.files.urls import without_secrets
+from mrpipe.jobs.job import AnyJob, Job, KeepsKeys, describe, plan_of
+from mrpipe.text import show
+
+K = TypeVar("K")
+V = TypeVar("V")
+K2 = TypeVar("K2")
+V2 = TypeVar("V2")
+
+Path = str | os.PathLike[str]
+
+
+@overload
+def cached(
+    step: KeepsKeys[V, V2], folder: Path, *, depends: object = (), limit: int | str = "10GB"
+) -> KeepsKeys[V, V2]: ...
+
+
+@overload
+def cached(
+    step: Callable[[dict[K, V]], Mapping[K2, V2]],
+    folder: Path,
+    *,
+    depends: object = (),
+    limit: int | str = "10GB",
+) -> Job[K, V, K2, V2]: ...
+
+
+def cached(step: Any, folder: Path, *, depends: object = (), limit: int | str = "10GB") -> AnyJob:
+    """`step`, with its finished work kept in `folder` and reused for as long as nothing changes.
+
+    `depends` lists paths and values that count although the step's code does not show them. Past
+    `limit` bytes, the least recently used work is removed.
+
+    >>> import tempfile
+    >>> from mrpipe import map_values
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     job = cached(map_values(len), folder)
+    ...     job({"a": "xyz"}), job.run({"a": "xyz", "b": ""}).stages[0].reused
+    ({'a': 3}, 0.5)
+    """
+    plan = plan_of(step)
+    name = os.fspath(folder) if isinstance(folder, str | os.PathLike) else None
+    if not name or not isinstance(name, str) or "://" in name:
+        given = without_secrets(show(folder))
+        raise UsageError(f"cached(step, folder) takes the path of a local folder, not {given}.")
+    try:
+        size = parse_size(limit)
+    except ValueError:
+        raise UsageError(
+            f'limit= takes bytes, or text such as "10GB", not {show(limit)}.'
+        ) from None
+    listed = tuple(depends) if isinstance(depends, list | tuple) else (depends,)
+    node = Cached(
+        Folder(os.path.abspath(os.path.expanduser(name)), size), listed, parts=(("", plan),)
+    )
+    return Job((node,), partial(_describe, step, name))
+
+
+def _describe(step: Any, folder: str) -> str:
+    return f"cached({describe(step)}, {show(folder)})"
