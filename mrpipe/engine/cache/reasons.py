@@ -50,6 +50,6 @@ class Note:
 
 
 def _changed(before: Parts, now: Parts) -> Iterable[str]:
-    """What is new or gone is named only if nothing else differs, since an edit usually brings it."""
+    """What is new or gone is named only if nothing was edited, since edits bring that about."""
     edited = [name for key, (own, name) in now.items() if key in before and before[key][0] != own]
     return edited or [{**before, **now}[key][1] for key in sorted(before.keys() ^ now.keys())]

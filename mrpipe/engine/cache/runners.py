@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from toolz import unique
+from toolz import concat, unique
 
 from mrpipe.code.digests import Digests
 from mrpipe.code.fingerprint import Fingerprint, fingerprint
@@ -34,6 +34,7 @@ from mrpipe.plan.passes import Pass
 from mrpipe.plan.stages import Stage
 
 _PARTITIONS = 17  # The same on every executor, so that any of them can go on with another's work.
+_NOT_KEPT = "the work of a pass that ends in take or map_concurrent is not kept"
 
 
 class KeepingRunner(PhaseRunner):
@@ -87,7 +88,7 @@ class KeepingPasses(PassRunner):
     def __init__(self, outer: PassRunner, folder: Folder, common: Parts) -> None:
         vars(self).update(vars(outer))
         self.folder, self.common, self.classes = folder, common, NamedClasses()
-        self._outcomes: dict[int, list[Outcome]] = {}  # By the `id` of each pass that has just run.
+        self._outcomes: dict[int, list[Outcome]] = {}  # By the `id` of each pass that is running.
 
     def map(
         self, runner: PhaseRunner, passes: Sequence[ReadyPass], keep_splits: bool = False
@@ -105,9 +106,12 @@ class KeepingPasses(PassRunner):
             notes.append(note)
         # A reducer that must be refused is refused before any work is done.
         reducers = [
-            b.end and self._step(("reduce",), [last.tally_of(n)], _reducing(b.end))
+            b.end
+            and b.end.reduce is not None
+            and self._step(("reduce",), [last.tally_of(n)], _reducing(b.end))
             for n, b in enumerate(last.pass_.branches)
         ]
+        self._outcomes.update((id(ready), []) for ready in passes)
         results = self._map(runner, passes, inputs, keep_splits, by_split=True)
         outcomes = [self._outcomes.pop(id(ready)) for ready in passes]
         _tell(passes, outcomes, [note.close(own) for note, own in zip(notes, outcomes)])
@@ -120,10 +124,7 @@ class KeepingPasses(PassRunner):
             return super().finish(mapped)
         assert isinstance(runner, KeepingRunner) and tally is not None
         (keeping, note), stamps = mapped.kept
-        # Keys with no stable hash are dealt out to partitions, in a way that the budget can change.
-        dealt = any(output.unrouted for own in mapped.outputs for output in own)
-        budget = dealt and runner.tracker.block_io.limit
-        digest = f"{keeping.digest} {stamps} {mapped.branch} {budget}"
+        digest = f"{keeping.digest} {stamps} {mapped.branch} {_budget_that_shows(mapped)}"
         runner.reducing = keeping._replace(digest=digest), (outcomes := [])
         try:
             result = super().finish(mapped)
@@ -141,7 +142,11 @@ class KeepingPasses(PassRunner):
         seconds: float,
     ) -> None:
         for ready, own in zip(passes, tasks):
-            self._outcomes[id(ready)] = _outcomes(own)
+            if id(ready) in self._outcomes:
+                self._outcomes[id(ready)] = _outcomes(own)
+            else:
+                for tally in ready.tallies:
+                    tally.recomputed_because = _NOT_KEPT
         super().account(runner, passes, tasks, seconds)
 
     def _step(
@@ -213,6 +218,13 @@ def _mapping(pass_: Pass) -> object:
 
 def _reducing(stage: Stage) -> object:
     return replace(stage, name="", map=None)  # type: ignore[arg-type]
+
+
+def _budget_that_shows(mapped: Mapped) -> int | None:
+    """Keys with no stable hash are dealt out to partitions in portions that fit the budget."""
+    outputs, limit = list(concat(mapped.outputs)), mapped.runner.tracker.block_io.limit
+    weight = sum(block.weight for output in outputs for _, block in output.blocks)
+    return limit if limit and weight > limit and any(each.unrouted for each in outputs) else None
 
 
 def _with(spec: TaskSpec, *more: object) -> TaskSpec:

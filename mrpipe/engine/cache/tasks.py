@@ -22,8 +22,10 @@ from mrpipe.engine.failures import Failed
 from mrpipe.engine.tasks.mapping import MapInput, map_task
 from mrpipe.engine.tasks.replaying import Pause
 from mrpipe.engine.tasks.report import Output, Report, TaskContext
+from mrpipe.engine.tasks.sorting import UNSORTED
 from mrpipe.io.source import Split
 from mrpipe.plan.passes import Pass
+from mrpipe.plan.sorting import SortStage
 
 
 class Keeping(NamedTuple):
@@ -178,8 +180,12 @@ def _add_output(total: Report, more: Report, pass_: Pass) -> None:
     total.records += more.records
     total.counts = [(a + c, b + d) for (a, b), (c, d) in zip(total.counts, more.counts)]
     for output, new, branch in zip(total.outputs, more.outputs, pass_.branches):
-        shift = 0 if branch.end is None else output.rows
-        output.blocks += ((place, b._replace(base=b.base + shift)) for place, b in new.blocks)
+        if isinstance(branch.end, SortStage):  # Each place is a sorted run.
+            runs = len(output.blocks)
+            output.blocks += ((run if run == UNSORTED else runs + run, b) for run, b in new.blocks)
+        else:
+            shift = 0 if branch.end is None else output.rows
+            output.blocks += ((place, b._replace(base=b.base + shift)) for place, b in new.blocks)
         output.split_ends += (output.rows + end for end in new.split_ends)
         output.rows += new.rows
         output.shuffled += new.shuffled
