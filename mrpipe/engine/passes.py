@@ -14,6 +14,7 @@ from mrpipe.engine import context
 from mrpipe.engine.failures import Failed, Failure, add_note, caught
 from mrpipe.engine.inputs import Data
 from mrpipe.engine.journal import log, log_event
+from mrpipe.engine.scheduling import mapped_dict
 from mrpipe.engine.scheduling.cuts import Cut
 from mrpipe.engine.scheduling.loop import Done
 from mrpipe.engine.scheduling.pass_input import PassInput
@@ -120,7 +121,7 @@ class PassRunner:
 
     def opened(self, runner: PhaseRunner, ready: ReadyPass) -> PassInput:
         """The pass's input, with its files found and cut."""
-        return PassInput(ready.data, runner.tracker)
+        return PassInput(mapped_dict.mapped(ready.data, runner), runner.tracker)
 
     def packed(self, runner: PhaseRunner, ready: ReadyPass) -> Pickled:
         """The pass's functions, for the runner's tasks."""

@@ -7,10 +7,36 @@ from dataclasses import dataclass
 import pytest
 
 from mrpipe import (
-    Sequential, Threaded, cached, cogroup, concat, fanout, filter_items, folds, increment, iterate,
-    join, map_batches, map_values, mapper, mapreducer, pipeline, read_csv, read_files, read_json,
-    read_parquet, read_pickle, read_text, sample, sort_by, take, to_parquet, to_pickle, trace, using,
-)  # fmt: skip
+    Sequential,
+    Threaded,
+    cached,
+    cogroup,
+    concat,
+    fanout,
+    filter_items,
+    folds,
+    increment,
+    iterate,
+    join,
+    map_batches,
+    map_values,
+    mapper,
+    mapreducer,
+    pipeline,
+    read_csv,
+    read_files,
+    read_json,
+    read_parquet,
+    read_pickle,
+    read_text,
+    sample,
+    sort_by,
+    take,
+    to_parquet,
+    to_pickle,
+    trace,
+    using,
+)
 from mrpipe.testing import check
 from tests.cache.helpers import entries, lawful, reasons, seen, shares
 
