@@ -7,15 +7,15 @@ candidates, and blames the first place in the result that no record can be sure 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import is_dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, pairwise, takewhile
 from numbers import Number
-from operator import attrgetter, itemgetter
+from operator import attrgetter, eq, itemgetter
 from typing import Any, TypeVar
 
 from mrpipe.errors import UsageError
@@ -24,6 +24,7 @@ from mrpipe.folds.values import compared_fields, has_no_rank
 from mrpipe.text import show
 
 T = TypeVar("T")
+Ranked = tuple[Any, Any]  # A rank, and the item that has it.
 
 #: A value of one of these types has a place among the others of its type.
 ALWAYS_ORDERED = frozenset({str, int, bool, bytes, date, datetime, timedelta})
@@ -33,9 +34,11 @@ _LAST = "`(x is None, x)` sorts None last, and `(x != x, 0 if x != x else x)` do
 
 
 class Incomparable(Exception):
-    """Its `args` are two pairs, each of a rank and the item that has it."""
+    """Its `args` are the two `Ranked` items to blame. Until those are known, it has a cause."""
 
-    def error(self, items: str) -> UsageError:
+    def error(self, items: str) -> BaseException:
+        if not self.args:
+            return self.__cause__ or self
         (one_rank, one), (other_rank, other) = self.args
         return UsageError(
             f"The {items} {show(one)} and {show(other)} have the sort keys {show(one_rank)} and "
@@ -90,8 +93,9 @@ def plain_kind(ranks: Sequence[Any]) -> Hashable:
         return None if None in parts else parts
     if len(types) > 1 or not types <= ALWAYS_ORDERED | {Decimal}:
         return None
-    if types == {datetime} and any(map(attrgetter("tzinfo"), ranks)):
-        return None
+    if types == {datetime}:
+        zones = frozenset(map(type, map(attrgetter("tzinfo"), ranks)))
+        return zones if len(zones) == 1 and zones <= {type(None), timezone} else None
     return types.pop().__name__
 
 
@@ -115,35 +119,51 @@ def in_order(
     try:
         order = order_of(ranks, reverse)
     except TypeError:
-        order = order_of([list(_tokens(rank)) for rank in ranks], reverse)
-        sure, rival = _first_doubt([ranks[at] for at in order], reverse)
-        if sure < len(order[:first]):
-            raise Incomparable(
-                *((ranks[order[n]], items[order[n]]) for n in (sure, rival))
-            ) from None
+        totals = list(map(total_rank, ranks))
+        order = order_of(totals, reverse)
+        check_order(((totals[at], (ranks[at], items[at])) for at in order), reverse, first)
     return list(map(items.__getitem__, order[:first]))
 
 
-def _first_doubt(ranks: list[Any], reverse: bool) -> tuple[int, int]:
-    """The first rank that does not come before all the later ones, and the first of those."""
+def total_rank(rank: Any) -> list[tuple[str, Any]]:
+    """A form that sorts as the rank does, and also puts different kinds in some order.
 
-    def clash(one: int, later: int) -> bool:
+    >>> sorted([(1, "a"), (1, None), (0, "b")], key=total_rank)
+    [(0, 'b'), (1, 'a'), (1, None)]
+    """
+    return list(_tokens(rank))
+
+
+def check_order(
+    ordered: Iterable[tuple[list[Any], Ranked]], reverse: bool, first: int | None
+) -> None:
+    """Raise `Incomparable` if one of the `first` ranks does not come before all the later ones.
+
+    They come sorted by total rank, each after its own. Ranks that cannot be compared begin alike,
+    so it is enough to keep the earliest rank for each beginning that the latest one has.
+    """
+
+    def clash(one: Ranked, later: Ranked) -> bool:
         try:
-            return bool(ranks[one] < ranks[later] if reverse else ranks[later] < ranks[one])
+            return bool(one[0] < later[0] if reverse else later[0] < one[0])
         except TypeError:
             return True
 
-    doubt = rival = len(ranks)
-    for at in reversed(range(len(ranks) - 1)):
-        if rival < len(ranks) and clash(at, rival):
-            doubt = at
-        elif clash(at, at + 1):
-            doubt, rival = at, at + 1
-    return doubt, next((at for at in range(doubt + 1, rival) if clash(doubt, at)), rival)
+    earliest: list[tuple[int, Ranked]] = []
+    doubts: list[tuple[int, Ranked, Ranked]] = []
+    for position, ((before, last), (total, ranked)) in enumerate(pairwise(ordered)):
+        earliest += [(position, last)] * (len(before) + 1 - len(earliest))
+        if clash(last, ranked):
+            at, one = next((e for e in earliest if clash(e[1], ranked)), (position, last))
+            if not doubts or at < doubts[0][0]:
+                doubts = [(at, one, ranked)]
+        del earliest[1 + sum(takewhile(bool, map(eq, before, total))) :]
+    for at, one, other in doubts:
+        if first is None or at < first:
+            raise Incomparable(one, other) from None
 
 
 def _tokens(rank: Any) -> Iterator[tuple[str, Any]]:
-    """A form that sorts as the rank does, and also puts different kinds in some order."""
     if (parts := _parts(rank)) is not None:
         yield "tuple" if isinstance(rank, tuple) else type(rank).__name__, 0
         yield from chain.from_iterable(map(_tokens, parts))

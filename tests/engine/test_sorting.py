@@ -305,6 +305,43 @@ def test_a_sort_holds_few_values_at_once_under_a_memory_limit(rank, secondary):
     assert Alive.most < 2000
 
 
+@pytest.mark.parametrize("secondary", [False, True])
+def test_so_does_the_search_for_two_records_that_cannot_be_compared(secondary):
+    def rank(value):
+        return value.n or "zero"
+
+    job = map_values(Alive) | sort_by(lambda _, value: rank(value))
+    if secondary:
+        job = mapreducer(lambda _, n: [("all", Alive(n))], listed, order_by=rank)
+    Alive.most = 0
+    with pytest.raises(UsageError, match="sort keys 1 and 'zero'"):
+        job(shuffled(8000), executor=Sequential(memory=1))
+    assert Alive.most < 2000
+
+
+parts = st.integers(0, 2) | st.sampled_from([None, "a", {1: 1}, {2: 2}, (), (1,), (None,)])
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), parts, parts), max_size=12), st.integers(0, 5))
+@settings(max_examples=max(60, settings().max_examples - 40))
+def test_a_top_n_fails_just_when_one_of_its_places_is_not_decided(executors, ranks, n):
+    def is_least(rank, others):
+        try:
+            return not any(other < rank for other in others)
+        except TypeError:
+            return False
+
+    left, expected = dict(enumerate(ranks)), {}
+    while len(expected) < n and (least := [k for k in left if is_least(left[k], left.values())]):
+        expected[least[0]] = left.pop(least[0])
+    job, data = sort_by(value_of) | take(n), dict(enumerate(ranks))
+    if len(expected) < min(n, len(ranks)):
+        assert "cannot be compared" in the_error(job, data, executors[:5])
+    else:
+        for executor in executors[:5]:
+            assert list(job(data, executor=executor).items()) == list(expected.items())
+
+
 def test_one_large_key_among_small_ones_is_ordered_and_fails_alike(executors):
     def spread(key, n):
         return [(key if key % 100 == 1 else "hot", n)]

@@ -38,8 +38,8 @@ def sorted_rows(rows: Rows, reverse: bool, first: int | None = None) -> Rows:
                 order = order_of(rows.orders, reverse)
             else:
                 order = in_order(rows.orders, range(len(rows.keys)), reverse, first)
-    except Exception:
-        raise Incomparable from None
+    except Exception as error:
+        raise Incomparable from error
     if len(order) < 2:
         return rows.slice(order[0], order[0] + 1) if order else Rows((), (), ())
     return Rows(*map(itemgetter(*order), rows[:3]))
@@ -101,8 +101,8 @@ def merged(runs: Sequence[Run], block_io: BlockIO, reverse: bool) -> Iterator[Ro
     while len(readers := [reader for reader in readers if reader.fill()]) > 1:
         try:
             counts = _safe_counts(readers, reverse)
-        except Exception:
-            raise Incomparable from None
+        except Exception as error:
+            raise Incomparable from error
         yield sorted_rows(joined(map(_RunReader.take, readers, counts)), reverse)
     for reader in readers:
         while reader.fill():
@@ -191,7 +191,7 @@ class SortedRuns(StageOutput):
     def snap(self, start: int, size: int, most: int) -> int:
         """A task opens a block or two of every run, so it should be long enough to repay that."""
         opened = sum(run[0].rows for run in self.buckets)
-        return size if opened <= BLOCK_ROWS else max(size, min(4 * opened, most))
+        return size if opened <= BLOCK_ROWS else max(size, min(8 * opened, most))
 
 
 def _edge_ranks(blocks: Iterable[Block]) -> list[Any]:

@@ -132,13 +132,13 @@ class _Taker:
                 raise
             return []
         counted = []
-        for done, quota, piece in zip(tasks, quotas, pieces):
+        for done, quota, (_, _, spent) in zip(tasks, quotas, pieces):
             rows = done.report.rows
             if not self.wanted or (quota != self.wanted and rows >= min(quota, self.wanted)):
                 break
             self.wanted -= rows
             self.skips -= len(done.report.skipped)
-            self.runner.tracker.release(piece.spent)
+            self.runner.tracker.release(spent)
             counted.append(done)
         return counted
 

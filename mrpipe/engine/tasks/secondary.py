@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 from mrpipe.engine.shuffle.blocks import Block, BlockIO
+from mrpipe.engine.shuffle.local_sort import Portion, settled, sorted_runs
 from mrpipe.engine.shuffle.rows import Rows, regroup
-from mrpipe.engine.shuffle.runs import (
-    Run,
-    blocks_of,
-    bytes_per_row,
-    merged,
-    next_merges,
-    sorted_rows,
-)
+from mrpipe.engine.shuffle.runs import merged
 from mrpipe.engine.shuffle.spilling import Scratch, _by_key, _portions, fitting
 from mrpipe.plan.ranks import Incomparable, ranks_of
 from mrpipe.plan.sorting import reduce_in_order, reduce_sorted
@@ -65,32 +59,22 @@ def reduce_any_size(
     order_by: Callable[[Any], Any], reduce: Reduce, key: Any, group: list[Any] | LargeGroup
 ) -> Any:
     """As `reduce_in_order`, also for a `LargeGroup`."""
-    if isinstance(group, LargeGroup):
-        with closing(Scratch()) as scratch:
-            block_io = scratch.block_io(group.block_io.limit)
-            if runs := _sorted_runs(order_by, group, block_io):
-                values = (rows.values for rows in merged(runs, block_io, False))
-                return reduce_sorted(reduce, key, chain.from_iterable(values))
-        # Some comparison has failed, and it takes all the values to say which are to blame.
-        group = [value for values, _ in group.pieces() for value in values]
-    return reduce_in_order(order_by, reduce, key, group)
+    if not isinstance(group, LargeGroup):
+        return reduce_in_order(order_by, reduce, key, group)
+
+    def portions() -> Iterator[Portion]:
+        for values, size in group.pieces():
+            yield Rows(ranks_of(order_by, values), values, values), size
+
+    with closing(Scratch()) as scratch:
+        ordered = _sorted(portions, scratch.block_io(group.block_io.limit))
+        return reduce_sorted(reduce, key, chain.from_iterable(rows.values for rows in ordered))
 
 
-def _sorted_runs(order_by: Callable[[Any], Any], group: LargeGroup, block_io: BlockIO) -> list[Run]:
-    """Runs that can be read in one merge that cannot fail, or none if a comparison fails."""
-
-    def run_of(values: list[Any], size: float) -> Run:
-        rows = Rows(ranks_of(order_by, values), [None] * len(values), values)
-        return blocks_of(sorted_rows(rows, False), size, block_io, 0)
-
-    def as_one(runs: Sequence[Run]) -> Run:
-        size, pieces = bytes_per_row(runs), merged(runs, block_io, False)
-        return [block for rows in pieces for block in blocks_of(rows, size, block_io, 0)]
-
+def _sorted(portions: Callable[[], Iterator[Portion]], block_io: BlockIO) -> Iterator[Rows]:
+    with suppress(Incomparable):
+        return merged(sorted_runs(portions(), block_io, False), block_io, False)
     try:
-        runs = [run_of(*piece) for piece in group.pieces()]
-        while groups := next_merges(runs, block_io.limit):
-            runs = [as_one(each) if len(each) > 1 else each[0] for each in groups]
-    except Incomparable:
-        return []
-    return runs
+        return settled(portions(), block_io, False, None)
+    except Incomparable as found:
+        raise found.error("values") from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import chain, islice
 from typing import Any
 
@@ -11,14 +11,16 @@ from mrpipe.code.pickled import Pickled
 from mrpipe.engine.failures import Failed, caught
 from mrpipe.engine.memory import ROW_BYTES
 from mrpipe.engine.shuffle.blocks import BLOCK_ROWS
+from mrpipe.engine.shuffle.local_sort import settled
 from mrpipe.engine.shuffle.rows import Rows
 from mrpipe.engine.shuffle.runs import Run, blocks_of, bytes_per_row, joined, merged, sorted_rows
+from mrpipe.engine.shuffle.spilling import Scratch, fitting
 from mrpipe.engine.tasks.emitter import unreadable
 from mrpipe.engine.tasks.ends import Storing
 from mrpipe.engine.tasks.report import Output, TaskContext
 from mrpipe.engine.tasks.skipping import Skipper
 from mrpipe.plan.passes import Pass
-from mrpipe.plan.ranks import ALWAYS_ORDERED, Incomparable, check_rank, in_order
+from mrpipe.plan.ranks import ALWAYS_ORDERED, Incomparable, check_rank
 from mrpipe.plan.sorting import SortStage, with_rank
 from mrpipe.plan.stages import Map, Pair
 
@@ -106,31 +108,42 @@ class Sorting(Storing):
 
 def merge_task(pass_: Pass, work: TaskContext, runs: Sequence[Run]) -> None:
     """Merge runs into one. If a comparison fails, the report's value says so."""
-    stage, output, row_bytes = pass_.branches[0].end, work.new_output(), bytes_per_row(runs)
+    stage = pass_.branches[0].end
     try:
-        for rows in merged(runs, work.block_io, stage.reverse):
-            wanted = len(rows.keys) if stage.first is None else stage.first - output.rows
-            _put(work, output, 0, rows.slice(0, wanted), row_bytes)
-            if work.tick is not None:
-                work.tick(len(rows.keys))
-            if output.rows == stage.first:
-                return
+        _put_run(work, merged(runs, work.block_io, stage.reverse), bytes_per_row(runs), stage.first)
     except Incomparable:
         work.report.value = Pickled.packed(UNSORTED)
 
 
 def settle_task(pass_: Pass, work: TaskContext, runs: Sequence[Run]) -> None:
     """After a comparison has failed: name two records, unless a take leaves both out."""
-    stage, rows = pass_.branches[0].end, joined(work.block_io.get(list(chain(*runs))))
-    try:
-        order = in_order(rows.orders, range(len(rows.keys)), stage.reverse, stage.first)
-    except Incomparable as found:
-        named = Incomparable(*((rank, rows.keys[at]) for rank, at in found.args))
-        raise Failed(caught(named.error("records"), "reduce")) from None
-    except Exception as error:
-        raise Failed(caught(error, "reduce")) from None
-    columns = ([column[at] for at in order] for column in rows[:3])
-    _put(work, work.new_output(), 0, Rows(*columns), bytes_per_row(runs))  # type: ignore[arg-type]
+    stage, given, size = pass_.branches[0].end, work.block_io, bytes_per_row(runs)
+    limit = given.limit and given.limit // 4  # Total ranks take more room than ranks do.
+    portions = ((joined(given.get(some)), size) for some in fitting(list(chain(*runs)), limit))
+    with ExitStack() as stack:
+        own = given._replace(pickled=False, run_store=None)
+        if limit is not None:
+            own = stack.enter_context(closing(Scratch())).block_io(limit)
+        try:
+            ordered = settled(portions, own, stage.reverse, stage.first)
+        except Incomparable as found:
+            raise Failed(caught(found.error("records"), "reduce")) from None
+        except Exception as error:
+            raise Failed(caught(error, "reduce")) from None
+        _put_run(work, ordered, size, stage.first)
+
+
+def _put_run(
+    work: TaskContext, ordered: Iterable[Rows], row_bytes: float, first: int | None
+) -> None:
+    output = work.new_output()
+    for rows in ordered:
+        wanted = len(rows.keys) if first is None else first - output.rows
+        _put(work, output, 0, rows.slice(0, wanted), row_bytes)
+        if work.tick is not None:
+            work.tick(len(rows.keys))
+        if output.rows == first:
+            return
 
 
 def _put(work: TaskContext, output: Output, run: int, rows: Rows, row_bytes: float) -> None:
