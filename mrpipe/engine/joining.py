@@ -7,15 +7,16 @@ two shuffles put each record's matches beside it. The same step then runs on tho
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from mrpipe.code.bound import Bound
-from mrpipe.engine import batches, context  # noqa: F401  (The first registers its node.)
+from mrpipe.engine import context
 from mrpipe.engine.collector import CollectorPaused
+from mrpipe.engine.failures import Failed
 from mrpipe.engine.interpreter import IN_CALLER, Interpreter, node_function, run_node
 from mrpipe.engine.memory import weigh
 from mrpipe.engine.passes import ReadyPass
@@ -43,8 +44,8 @@ def _join(node: Join, interpreter: Interpreter, value: Value) -> Value:
     inputs, made = interpreter.inputs(value), _made.setdefault(interpreter, {})
     other, tally = other_side(node, interpreter), interpreter.tally(node.stage)
     if isinstance(other, StageOutput):
-        inputs = [_with_matches(interpreter, each, node.stage, other, tally) for each in inputs]
-        stage = node.stage
+        stage, rows = node.stage, _paused(interpreter, inputs, tally)
+        inputs = [_resumed(interpreter, *each, stage, other, tally) for each in zip(inputs, rows)]
     else:  # The very same stage for each round, so that it is packed and sent once.
         entry = node, replace(node.stage, table=other)
         _, stage = made.setdefault((id(node.stage), id(other)), entry)
@@ -62,7 +63,7 @@ def other_side(node: Join, interpreter: Interpreter) -> Table | StageOutput:
 
 def _read_other(node: Join, interpreter: Interpreter, only_keys: bool) -> Table | StageOutput:
     inputs = interpreter.inputs(interpreter.run_plan(body(node), Given(None)))
-    at_hand = isinstance(node.other, Mapping)  # Then a trip to the workers would gain nothing.
+    at_hand = isinstance(node.other, dict)  # Then a trip to the workers would gain nothing.
     name = f"the other side of {node.stage.name}"
     keyed = Stage(name, Bound(_other_by_join_key, node.other_on, only_keys))
     tally, tie = StageTally(name, len(interpreter.tallies) + 1), interpreter.tie
@@ -87,29 +88,50 @@ def _other_by_join_key(on: Any, only_keys: bool, key: Any, value: Any) -> list[P
     return [] if wanted is None else [(wanted, None if only_keys else value)]
 
 
-def _with_matches(
-    interpreter: Interpreter, input: Input, stage: Lookup, other: StageOutput, tally: StageTally
+def _paused(interpreter: Interpreter, inputs: list[Input], tally: StageTally) -> list[StageOutput]:
+    """Run the steps before the join, and store the rows of each input."""
+    passes, tie, pause = interpreter.passes, interpreter.tie, Pause(tally.name, as_it_is)
+    ready = [ReadyPass.of(each.then(pause, _unlisted(tally), tie), [Branch()]) for each in inputs]
+    try:
+        [mapped] = passes.map(interpreter.runner(tie), ready, keep_splits=True)
+    except Failed:
+        # A step has failed on all its records. A pass that does not pause may end sooner than
+        # that, for want of skips, and then its error is the right one.
+        if passes.skip and interpreter.rereadable:
+            interpreter.stored(inputs)
+        raise
+    return [passes.finish(mapped._replace(outputs=[own])) for own in mapped.outputs]
+
+
+def _unlisted(like: StageTally) -> StageTally:
+    """For work that a failure blames on that stage, and that its statistics leave out."""
+    return StageTally(like.name, like.number)
+
+
+def _resumed(
+    interpreter: Interpreter,
+    input: Input,
+    stored: StageOutput,
+    stage: Lookup,
+    other: StageOutput,
+    tally: StageTally,
 ) -> Input:
     """The same input in the same splits, where each record has its matches beside it."""
     passes, runner = interpreter.passes, interpreter.runner(interpreter.tie)
 
-    def unlisted(like: StageTally = tally) -> StageTally:
-        return StageTally(like.name, like.number)
-
     def shuffled(reduce: Any, *sides: tuple[Map, Source[Any, Any]]) -> StageOutput:
         ends = [(Branch(end=Stage(stage.name, map, reduce)), data) for map, data in sides]
-        ready = [ReadyPass.of(Input(data), [end], [unlisted()]) for end, data in ends]
+        ready = [ReadyPass.of(Input(data), [end], [_unlisted(tally)]) for end, data in ends]
         return passes.finish(*passes.map(runner, ready))
 
-    pausing = input.then(Pause(stage.name, as_it_is), unlisted(), interpreter.tie)
-    rows = _Numbered(interpreter.stored([pausing], keep_splits=True))
+    rows = _Numbered(stored)
     met = shuffled(_meeting, (_offering, other), (Bound(_asking, stage.map), rows))
     # The rows come first, so the order of first emission is their own.
     joined = shuffled(_row_with_matches, (as_it_is, rows), (_answering, met))
-    joined.split_ends = rows.stored.split_ends
+    joined.split_ends = stored.split_ends
     steps = (Resume(stage.name, as_it_is), *(AlreadyRun(s.name, as_it_is) for s in input.steps))
     # The first step of a pass answers for the reader.
-    tallies = map(unlisted, (pausing.tallies[0], *input.tallies))
+    tallies = map(_unlisted, (input.tallies[0] if input.tallies else tally, *input.tallies))
     return Input(joined, interpreter.tie, steps, tuple(tallies))
 
 

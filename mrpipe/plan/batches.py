@@ -18,15 +18,19 @@ class WrongResults(UsageError):
 
 def with_batch(f: Callable[[list[Any]], Any], keys: list[Any], values: list[Any]) -> list[Pair]:
     """The records of one batch, each with its result."""
-    output = f(list(values))
+    return list(zip(keys, results_of(f, f(list(values)), len(keys))))
+
+
+def results_of(f: Callable[..., Any], output: Any, count: int) -> list[Any]:
+    """What `f` returned for a batch of so many values, as a list."""
     in_order = isinstance(output, Iterable) and not isinstance(output, str | bytes | Mapping | Set)
-    if not in_order or len(output := list(output)) != len(keys):
+    if not in_order or len(output := list(output)) != count:
         raise WrongResults(
-            f"{name_of(f)} was given a batch of {counted(len(keys), 'value')}, and returned "
+            f"{name_of(f)} was given a batch of {counted(count, 'value')}, and returned "
             f"{counted(len(output), 'result') if in_order else show(output)}. It must return a "
             "list with one result for each value, in order. To drop records, use filter_items."
         )
-    return list(zip(keys, output))
+    return output  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -154,6 +154,13 @@ def test_an_error_after_a_shuffled_join_names_its_line_and_comes_first(executors
     assert "stage 3" in note and "line 3" in note
 
 
+@pytest.mark.parametrize("skip", [2, 9])
+def test_a_step_that_fails_on_every_record_gives_one_error_both_ways(executors, skip):
+    job, bad = map_values(int) | join(EVENS), dict(enumerate("abcde"))
+    assert agreed(job, bad, executors, skip)[0] is ValueError
+    assert agreed(job, concat({0: "a"}, {2: "7"}), executors, skip)[0] == exactly({2: (7, "#2")})
+
+
 @pytest.mark.parametrize("from_files", [False, True])
 def test_a_combiner_that_rounds_gives_the_same_bits(executors, tmp_path, from_files):
     data = {i: i * 7 % 40 for i in range(1500)}
