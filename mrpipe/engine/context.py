@@ -13,7 +13,6 @@ from fractions import Fraction
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, Generic, TypeVar
 
-from mrpipe.engine.journal import log
 from mrpipe.errors import UsageError
 from mrpipe.plan.validation import check_function
 from mrpipe.text import name_of, show
@@ -140,13 +139,9 @@ class _Closer:
 
 
 def _close(close: Callable[[Any], object], value: object, pid: int, loop: Any) -> None:
-    if pid != os.getpid():  # A forked child has only a copy of the value.
-        return
-    try:
-        if isawaitable(closing := close(value)):
-            _finish(closing, loop)
-    except Exception:
-        log.exception("per_worker could not close %s", show(value))
+    # A forked child has only a copy of the value.
+    if pid == os.getpid() and isawaitable(closing := close(value)):
+        _finish(closing, loop)
 
 
 def _finish(closing: Awaitable[object], loop: Any) -> None:

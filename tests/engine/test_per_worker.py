@@ -67,10 +67,9 @@ def test_values_are_closed_when_the_program_ends(tmp_path):
     assert (done.stdout, done.stderr) == ("end\nNone\nNone\n", "")
 
 
-def test_a_close_that_fails_is_logged(caplog):
-    per_worker(list, list.pop)()
-    gc.collect()
-    assert "per_worker could not close []" in caplog.text
+def test_an_error_from_close_is_printed(tmp_path):
+    done = run_script("import mrpipe; mrpipe.per_worker(list, list.pop)()", tmp_path)
+    assert "IndexError: pop from empty list" in done.stderr
 
 
 def test_close_must_take_the_value():
