@@ -153,7 +153,7 @@ def _finish(closing: Awaitable[object], loop: Any) -> None:
 
     if loop is None or not loop.is_running():
         asyncio.run(wait())
-    elif loop is asyncio._get_running_loop():
+    elif asyncio._get_running_loop() == loop:
         loop.create_task(wait())
     else:
         asyncio.run_coroutine_threadsafe(wait(), loop).result(_SECONDS_TO_CLOSE)
