@@ -1,0 +1,1 @@
+"""`map_concurrent`: slow calls, made in the caller, and the record of their answers."""

@@ -1,0 +1,145 @@
+"""The reading thread's side: turn records into calls, and give their results in input order."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import count
+from queue import Empty
+from typing import Any, NamedTuple
+
+from mrpipe.engine import context
+from mrpipe.engine.concurrent.answers import Answers, value_digest
+from mrpipe.engine.concurrent.calls import Call, Caller, Raised
+from mrpipe.engine.concurrent.options import CallOptions
+from mrpipe.engine.memory import SizeEstimator
+from mrpipe.errors import SerializationError
+from mrpipe.io.source import Split
+
+# While one call is slow, others go on until so many times `concurrency` of them wait behind it, or
+# until their records and results take so many bytes.
+_MOST_WAITING = 64
+_MOST_BYTES = 64 * 2**20
+
+
+class Record(NamedTuple):
+    """A record of the input, with the part of a file that it came from."""
+
+    key: Any
+    value: Any
+    split: Split | None = None
+    #: Why it has no value, if it could not be read.
+    error: BaseException | None = None
+
+
+class Window:
+    """The records that have been read and not yet given on. `progress` hears of those answered."""
+
+    def __init__(
+        self,
+        caller: Caller,
+        options: CallOptions,
+        answers: Answers | None,
+        progress: Callable[[int], None],
+    ) -> None:
+        #: How many records needed no call of their own.
+        self.reused = 0
+        #: What the calls for the records given so far have counted.
+        self.counters: context.Counters = {}
+        self._caller, self._answers, self._progress = caller, answers, progress
+        self._batch, self._most_calls = options.batch or 1, 2 * options.concurrency
+        self._waiting: deque[tuple[Record, Call, int]] = deque()
+        self._asked: dict[str, tuple[Call, int]] = {}  # Of the calls that are out, by digest.
+        self._numbers = count()
+        self._filling = Call(next(self._numbers))
+        self._calls_out = 0
+        self._sizes = SizeEstimator(_MOST_BYTES)
+        self._samples, self._bytes_each = count(), 1.0
+        self._most_records = _MOST_WAITING * options.concurrency * self._batch
+
+    def results(self, records: Iterator[Record]) -> Iterator[tuple[Record, Any]]:
+        """Each record with its result, which may be `Recorded` or `Raised`."""
+        waiting, ended, more = self._waiting, self._caller.ended, True
+        while more or waiting:
+            while not ended.empty():
+                self._take_back(ended.get())
+            if reads := more and self._has_room():
+                if (record := next(records, None)) is None:
+                    more = False
+                    self._send()
+                else:
+                    waiting.append((record, *self._call_for(record)))
+            if waiting and waiting[0][1].done:
+                record, call, place = waiting.popleft()
+                if call.counters:
+                    context.add_counters(self.counters, call.counters)
+                    call.counters.clear()
+                yield record, call.results[place]
+            elif not reads:
+                self._wait()
+
+    def _has_room(self) -> bool:
+        if not (held := len(self._waiting)):
+            return True
+        if self._calls_out >= self._most_calls or self._caller.last < math.inf:
+            return False
+        return held < self._most_calls * self._batch or (
+            held < self._most_records and held * self._bytes_each < _MOST_BYTES
+        )
+
+    def _call_for(self, record: Record) -> tuple[Call, int]:
+        if record.error is not None:
+            return self._known(Raised(record.error))
+        call, place = self._filling, len(self._filling.values)
+        if self._answers is not None:
+            try:
+                digest = value_digest(record.value)
+            except SerializationError as error:
+                return self._known(Raised(error))
+            if digest in self._asked:
+                self.reused += 1
+                self._progress(1)
+                return self._asked[digest]
+            if (recorded := self._answers.find(digest)) is not None:
+                self.reused += 1
+                self._weigh(record.value, recorded)
+                return self._known(recorded)
+            call.digests.append(digest)
+            self._asked[digest] = call, place
+        call.values.append(record.value)
+        if len(call.values) == self._batch:
+            self._send()
+        return call, place
+
+    def _known(self, result: Any) -> tuple[Call, int]:
+        self._progress(1)
+        return Call(-1, results={0: result}, done=True), 0
+
+    def _send(self) -> None:
+        if self._filling.values:
+            self._caller.submit(self._filling)
+            self._filling = Call(next(self._numbers))
+            self._calls_out += 1
+
+    def _wait(self) -> None:
+        if self._waiting[0][1] is self._filling:  # Recorded answers have taken all the room.
+            self._send()
+        try:
+            self._take_back(self._caller.ended.get(timeout=0.1))
+        except Empty:
+            self._progress(0)
+
+    def _take_back(self, call: Call) -> None:
+        call.done = True
+        self._calls_out -= 1
+        for digest in call.digests:
+            del self._asked[digest]
+        self._weigh(call.values[0], call.results[0])
+        self._progress(len(call.values))
+
+    def _weigh(self, value: object, result: object) -> None:
+        """Keep a moving mean of the sizes. It samples, and only while many records wait."""
+        if len(self._waiting) >= self._most_calls and next(self._samples) % 8 == 0:
+            self._sizes.add(1, (value, result))
+            self._bytes_each += (self._sizes.last_size - self._bytes_each) / 2

@@ -1,0 +1,249 @@
+"""One use of `map_concurrent` in a run: its input, its failures and its statistics."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
+from contextvars import copy_context
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from mrpipe.code.pickled import Pickled
+from mrpipe.engine.concurrent.answers import Answers, Recorded, function_name
+from mrpipe.engine.concurrent.calls import Caller, Limits, Raised
+from mrpipe.engine.concurrent.options import CallOptions
+from mrpipe.engine.concurrent.ordering import Record, Window
+from mrpipe.engine.failures import Failed, Failure, caught
+from mrpipe.engine.inputs import Data, Stream, records_of
+from mrpipe.engine.interpreter import Interpreter
+from mrpipe.engine.passes import ReadyPass
+from mrpipe.engine.scheduling.loop import Done
+from mrpipe.engine.scheduling.runner import Phase
+from mrpipe.engine.streaming import portions
+from mrpipe.engine.tasks.report import Report
+from mrpipe.engine.values import Dataset, Value
+from mrpipe.errors import SerializationError, StoreError, UsageError
+from mrpipe.io.source import CountedSource, Source
+from mrpipe.plan.passes import Pass
+from mrpipe.plan.stages import Pair, Stage
+from mrpipe.text import name_of, show
+
+# Each lazy step adds frames to Python's stack, so after this many the records are stored.
+_MOST_LAZY = 16
+
+
+@dataclass
+class _OfRun:
+    """What the uses of `map_concurrent` in one run share, such as the rounds of a loop."""
+
+    uses: int = 0
+    limits: dict[object, Limits] = field(default_factory=dict)
+    names: dict[tuple[int, str | None], str] = field(default_factory=dict)
+    versions: dict[tuple[str, str], str] = field(default_factory=dict)
+
+
+_runs: WeakKeyDictionary[Interpreter, _OfRun] = WeakKeyDictionary()
+
+
+def answered(
+    stage: Stage,
+    function: Callable[[Any], Any],
+    options: CallOptions,
+    interpreter: Interpreter,
+    value: Value,
+) -> Dataset:
+    """The value's records, with the function's result in place of each value."""
+    dataset, run = interpreter.dataset(value), _runs.setdefault(interpreter, _OfRun())
+    run.uses += 1
+    if (key := (id(function), options.concurrency, options.rate)) not in run.limits:
+        run.limits[key] = Limits(options.concurrency, options.rate)
+        interpreter.cleanup.callback(run.limits[key].threads.close)
+    reader = writer = None
+    if options.cache is not None:
+        name = _recorded_under(function, options.cache, options.version, run)
+        reader = Answers(options.cache, name)
+        interpreter.cleanup.callback(reader.close)
+        writer = Answers(options.cache, name)
+    caller = Caller(function, options, run.limits[key], writer, interpreter.passes.skips_left)
+    interpreter.cleanup.callback(lambda: caller.close(_interrupted()))
+    pairs = _Step(stage, interpreter, dataset).pairs(caller, options, reader)
+    interpreter.cleanup.callback(_close, pairs)
+    lazy = Dataset.of(_Lazy(pairs, None), interpreter.tie)
+    # A branch of a fanout may be read twice, and a watcher looks at each step before the next.
+    if interpreter.fanouts or interpreter.watcher or run.uses % _MOST_LAZY == 0:
+        return interpreter.repeatable(lazy)
+    return lazy
+
+
+def _recorded_under(
+    function: Callable[[Any], Any], folder: str, version: str | None, run: _OfRun
+) -> str:
+    if version is not None:
+        first = run.versions.setdefault((folder, version), name_of(function))
+        if first != name_of(function):
+            raise UsageError(
+                f"{first} and {name_of(function)} have the same cache= and version={show(version)}"
+                ", so each would get the other's answers. Give each a version of its own."
+            )
+    if (key := (id(function), version)) not in run.names:  # Before a call changes what it reaches.
+        run.names[key] = function_name(function, version)
+    return run.names[key]
+
+
+def _close(pairs: Generator[Pair, None, None]) -> None:
+    """A stream that was left half read reports now. An error that is on its way matters more."""
+    with suppress(*[Failed] if sys.exception() else []):
+        pairs.close()
+
+
+def _interrupted() -> bool:
+    return isinstance(sys.exception(), KeyboardInterrupt)
+
+
+class _Lazy(Stream):
+    """Pairs that need no checks and no copies."""
+
+    def records(self) -> Iterator[Pair]:
+        return iter(self.items)
+
+
+@dataclass(frozen=True)
+class _Explained(Failure):
+    """A failure whose error already says where it was raised."""
+
+    def explained(self, stage: str, locate: bool = True) -> BaseException:
+        return self.error
+
+
+class _InputFailed(Failed, Exception):
+    """To the pass that reads the stream, this is an error of its input.
+
+    So it waits until the records before it have been mapped, and every executor raises the same.
+    """
+
+    def __init__(self, failure: Failure, title: str) -> None:
+        super().__init__(_Explained(failure.explained(title), "read"))
+        self.title = title
+
+
+class _Step:
+    def __init__(self, stage: Stage, interpreter: Interpreter, dataset: Dataset) -> None:
+        self.passes, self.runner = interpreter.passes, interpreter.runner(interpreter.tie)
+        self.tally, self.skip = interpreter.tally(stage), interpreter.passes.skips_left
+        self.ready = ReadyPass(Pass((stage,), ()), (self.tally,), {})
+        self.report, self.given = Report(), 0
+        self.total = _count(dataset.data)
+        self.portions, self.context = portions(interpreter, dataset), copy_context()
+        #: What ended the input early. It is raised after the records before it.
+        self.input_error: Failed | None = None
+
+    def pairs(
+        self, caller: Caller, options: CallOptions, answers: Answers | None
+    ) -> Generator[Pair, None, None]:
+        start, tally = perf_counter(), self.tally
+        watch = self.runner._watch(Phase(tally.number, tally.name, "map", self.total, "records"))
+        window = Window(caller, options, answers, watch.advance if watch else lambda _: None)
+        try:
+            for record, result in window.results(self._records()):
+                self.report.records += record.error is None
+                if type(result) is Recorded:
+                    result = _opened(result)
+                if type(result) is Raised:
+                    self._leave_out(record, result)
+                else:
+                    self.given += 1
+                    yield record.key, result
+            if self.input_error is not None:
+                raise self.input_error
+            caller.stop(interrupted=False)
+            if watch is not None:
+                watch.finish(self.report.records)
+            self._account(window, perf_counter() - start)
+        except GeneratorExit:  # The reader has all that it wants.
+            self._account(window, perf_counter() - start)
+            raise
+        except _InputFailed:
+            raise
+        except Failed as failed:
+            raise _InputFailed(failed.failure, failed.title) from None
+        except StoreError as error:
+            raise _InputFailed(caught(error, "map"), tally.title) from None
+        finally:
+            caller.stop(_interrupted())
+
+    def _records(self) -> Iterator[Record]:
+        try:
+            # A task of the next step may be reading this, and earlier steps are no part of it.
+            while (data := self.context.run(next, self.portions, None)) is not None:
+                if isinstance(data, Source) and not isinstance(data, CountedSource):
+                    yield from _of_files(data, self.skip)
+                else:
+                    yield from (Record(key, value) for key, value in records_of(data))
+        except Failed as failed:
+            self.input_error = failed
+        except Exception as error:
+            self.input_error = _InputFailed(caught(error, "read"), self.tally.title)
+
+    def _leave_out(self, record: Record, raised: Raised) -> None:
+        """Skip the record, or fail if that is not allowed."""
+        unread, report = record.error is not None, self.report
+        failure = replace(
+            caught(raised.error, "read" if unread else "map", record.key),
+            step=None if unread else 0,
+            value=(record.value,),
+            split=None if record.split is None else Pickled(record.split),
+            origin=(record.key,),
+        )
+        if not (raised.skippable or unread) or len(report.skipped) >= self.skip:
+            raise _InputFailed(failure, self.tally.title)
+        report.failures_by_step.setdefault(failure.step, [0, failure])[0] += 1
+        report.skipped.append(failure)
+
+    def _account(self, window: Window, seconds: float) -> None:
+        records = self.report.records
+        counts = [(records, self.given)]
+        report = replace(self.report, counters=window.counters, counts=counts, seconds=seconds)
+        self.tally.reused = min(1.0, window.reused / (records or 1))
+        done = Done("the calls", (0, 0), records, report)
+        self.passes.account(self.runner, [self.ready], [[done]], seconds)
+
+
+def _of_files(source: Source[Any, Any], skip: int) -> Iterator[Record]:
+    """The records, with those that do not parse in their places among them."""
+    rejected: list[Record] = []
+
+    def reject(key: Any, error: Exception) -> None:
+        rejected.append(Record(key, getattr(error, "text", None), split, error))
+        if len(rejected) > skip:
+            raise error
+
+    for split in source.splits():
+        try:
+            for key, value in split.read(reject):
+                if rejected:
+                    yield from rejected
+                    rejected.clear()
+                yield Record(key, value, split)
+        except Exception:
+            yield from rejected
+            raise
+        yield from rejected
+        rejected.clear()
+
+
+def _opened(recorded: Recorded) -> Any:
+    try:
+        return recorded.open()
+    except SerializationError as error:
+        return Raised(error)
+
+
+def _count(data: Data | None) -> int | None:
+    if isinstance(data, Source):
+        return data.count() if isinstance(data, CountedSource) else None
+    if isinstance(data, Stream):
+        return data.length
+    return None if data is None else len(data)

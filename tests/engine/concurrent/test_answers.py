@@ -1,0 +1,200 @@
+"""The record of answers: nothing is paid for twice, and what users have stored keeps opening."""
+
+import os
+import shutil
+import sqlite3
+import stat
+import threading
+import time
+from collections import Counter
+from contextlib import closing
+from datetime import date
+from decimal import Decimal
+from functools import partial
+from pathlib import Path
+from textwrap import dedent
+from urllib.error import HTTPError
+
+import pytest
+
+from mrpipe import SerializationError, StoreError, UsageError, map_concurrent, map_values
+from tests.engine.concurrent.api import answers, ask, prompts
+from tests.scripts import eventually, run_script, start_script
+
+SAMPLE = Path(__file__).parent / "stored" / "format-1"
+SAMPLE_VALUES = [
+    "text", "é", b"bytes", 1, 1.0, True, None, 2**70, ("a", [1, 2]), {"role": "user", "n": 0.5},
+    {"a", "b"}, date(2020, 2, 29), Decimal("0.5"),
+]  # fmt: skip
+
+
+def asking(api, folder, **options):
+    return map_concurrent(partial(ask, api.url), cache=folder, version="v1", **options)
+
+
+def script_for(api, **options):
+    return f"""
+        import sys
+        sys.path.append({str(Path(__file__).parent)!r})
+        from api import answers, ask, prompts
+        from mrpipe import map_concurrent
+        job = map_concurrent(lambda prompt: ask({api.url!r}, prompt), cache="answers", **{options})
+        assert job(prompts(40)) == answers(40)
+    """
+
+
+def never(value):
+    raise AssertionError(f"{value!r} was asked for")
+
+
+def test_no_request_is_repeated_after_a_failed_run(api, tmp_path, executor):
+    api.status = lambda prompt, _: 500 if prompt == "p20" else time.sleep(0.03) or 200
+    job = asking(api, tmp_path, concurrency=8) | map_values(str)
+    with pytest.raises(HTTPError):
+        job(prompts(60), executor=executor)
+    assert api.in_flight == 0
+    api.status = lambda *_: 200
+    assert job(prompts(60), executor=executor) == answers(60)
+    assert Counter(api.prompts) == Counter([*prompts(60).values(), "p20"])
+
+
+def test_no_request_is_repeated_after_a_later_step_has_failed(api, tmp_path):
+    api.status = lambda prompt, _: time.sleep(0.1 * (prompt != "p0")) or 200
+    with pytest.raises(ValueError, match="P0"):
+        (asking(api, tmp_path) | map_values(int))(prompts(40))
+    api.status = lambda *_: 200
+    assert asking(api, tmp_path)(prompts(40)) == answers(40)
+    assert sorted(api.prompts) == sorted(prompts(40).values())
+
+
+def test_after_a_kill_only_the_requests_in_flight_are_repeated(api, tmp_path):
+    held = ["p3", "p10", "p11", "p25"]
+    api.status = lambda prompt, tries: api.hold() if prompt in held and tries == 1 else 200
+    with start_script(script_for(api, concurrency=4), tmp_path) as process:
+        try:
+            eventually(lambda: set(held) <= set(api.prompts), 60)
+        finally:
+            process.kill()
+    run_script(script_for(api, concurrency=4), tmp_path)
+    assert Counter(api.prompts) == Counter([*prompts(40).values(), *held])
+
+
+def test_runs_share_a_new_folder_at_once(api, tmp_path):
+    runs = [start_script("", tmp_path, "-c", dedent(script_for(api))) for _ in range(3)]
+    assert [(run.communicate(timeout=100)[1], run.returncode) for run in runs] == [("", 0)] * 3
+    asked = len(api.prompts)
+    run_script(script_for(api), tmp_path)
+    assert len(api.prompts) == asked
+
+
+def test_equal_values_are_asked_for_once_and_each_gets_its_own_copy(tmp_path):
+    asked = []
+    job = map_concurrent(lambda v: asked.append(v) or [v], cache=tmp_path, version=1)
+    run = job.run(enumerate([1, 1, 1.0, True, 1]))
+    assert sorted(map(repr, asked)) == ["1", "1.0", "True"]
+    assert repr(list(run.result.values())) == "[[1], [1], [1.0], [True], [1]]"
+    assert run.result[0] is not run.result[1]
+    assert run.stages[0].reused == 0.4
+
+
+def test_batches_hold_only_the_values_that_have_no_answer(tmp_path):
+    batches = []
+    options = {"batch": 3, "concurrency": 1, "cache": tmp_path, "version": 1}
+    job = map_concurrent(lambda ns: batches.append(ns) or ns, **options)
+    job({n: n for n in range(600) if n not in (0, 500, 501, 502)})
+    batches.clear()
+    assert job({n: n for n in range(600)}) == {n: n for n in range(600)}
+    assert sorted(n for batch in batches for n in batch) == [0, 500, 501, 502]
+
+
+def test_a_change_of_code_asks_again_unless_a_version_stands_for_it(tmp_path):
+    def adding(amount, **options):
+        return map_concurrent(lambda n: n + amount, cache=tmp_path, **options).run({"a": 1})
+
+    runs = [adding(1), adding(1), adding(2), adding(3, version=1), adding(4, version=1)]
+    assert [run.result["a"] for run in runs] == [2, 2, 3, 4, 4]
+    assert [run.stages[0].reused for run in runs] == [0, 1, 0, 0, 1]
+
+
+def test_values_that_hold_different_functions_are_told_apart(tmp_path):
+    job = map_concurrent(lambda f: f(), cache=tmp_path)
+    assert job({1: lambda: "a", 2: lambda: "b"}) == {1: "a", 2: "b"}
+
+
+def test_two_functions_of_a_job_cannot_share_a_version(tmp_path):
+    step = partial(map_concurrent, cache=tmp_path, version=1)
+    with pytest.raises(UsageError, match="abs and never have the same cache= and version='1'"):
+        (step(abs) | step(never))({1: 1})
+
+
+def test_an_answer_of_the_scripts_own_class_comes_back_as_that_class(tmp_path):
+    script = """
+        from dataclasses import dataclass
+        from mrpipe import map_concurrent
+        @dataclass
+        class Reply:
+            text: str
+        run = map_concurrent(lambda text: Reply(text), cache="answers").run({1: "a"})
+        print(run.result == {1: Reply("a")}, run.stages[0].reused)
+    """
+    assert [run_script(script, tmp_path).stdout for _ in range(2)] == ["True 0.0\n", "True 1.0\n"]
+
+
+def test_an_answer_that_cannot_be_recorded_is_not_asked_for_again_or_skipped(tmp_path):
+    asked = []
+    options = {"cache": tmp_path, "version": 1, "retries": 3, "concurrency": 1}
+    job = map_concurrent(lambda n: asked.append(n) or threading.Lock(), **options)
+    with pytest.raises(SerializationError, match="cache= cannot record it"):
+        job.run({n: n for n in range(9)}, skip=9)
+    assert asked == [0]
+
+
+def test_what_cannot_be_told_apart_is_refused_with_the_fix(tmp_path):
+    with closing(sqlite3.connect(":memory:")) as database:
+        with pytest.raises(SerializationError, match=r"database.*give map_concurrent a version="):
+            map_concurrent(lambda n: database, cache=tmp_path)({1: 1})
+        with pytest.raises(SerializationError, match="cannot tell the value"):
+            map_concurrent(never, cache=tmp_path)({1: database})
+
+
+@pytest.mark.skipif(os.name != "posix", reason="It reads POSIX permissions.")
+def test_the_record_is_private_and_a_folder_that_others_can_write_is_refused(tmp_path):
+    folder = tmp_path / "answers"
+    modes = map_concurrent(lambda _: [p.stat().st_mode for p in folder.iterdir()], cache=folder)
+    assert set(map(stat.S_IMODE, modes({1: 1})[1])) == {0o600}
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    folder.chmod(0o777)
+    with pytest.raises(StoreError, match="Other users can write to"):
+        modes({1: 1})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (None, "file is not a database"),
+        ("PRAGMA user_version = 2", "have format 2, and this release of mrpipe reads format 1"),
+        ("PRAGMA application_id = 0", "another program made this database"),
+    ],
+)
+def test_a_record_that_cannot_be_read_is_refused_and_left_as_it_is(tmp_path, change, message):
+    map_concurrent(abs, cache=tmp_path)({1: 1})
+    path = tmp_path / "answers.sqlite"
+    if change is None:
+        path.write_bytes(b"something else" * 100)
+    else:
+        with closing(sqlite3.connect(path)) as database:
+            database.execute(change)
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match=message):
+        map_concurrent(never, cache=tmp_path)({1: 1})
+    assert path.read_bytes() == before
+
+
+def test_the_stored_sample_of_format_1_still_gives_its_answers(tmp_path):
+    """The sample must never be made again: it stands for the folders that users have."""
+    shutil.copyfile(SAMPLE / "answers.sqlite", tmp_path / "answers.sqlite")
+    (tmp_path / "answers.sqlite").chmod(0o600)
+    job = map_concurrent(never, cache=tmp_path, version="sample")
+    expected = [{"asked": value, "number": n} for n, value in enumerate(SAMPLE_VALUES)]
+    assert list(job(enumerate(SAMPLE_VALUES)).values()) == expected
+    assert vars(job({1: "an object"})[1]) == {"text": "of a class of the script"}
