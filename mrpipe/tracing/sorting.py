@@ -15,8 +15,9 @@ from mrpipe.plan.sorting import Sort, Take
 from mrpipe.plan.stages import Pair, Stage
 from mrpipe.text import counted
 from mrpipe.tracing.brief import brief
-from mrpipe.tracing.model import Item, Row, Split, StepTrace
+from mrpipe.tracing.model import Item, Row, StepTrace
 from mrpipe.tracing.recording import Flow, Recorder, recording_function
+from mrpipe.tracing.stage_recording import even_splits
 
 
 @recording_function.register
@@ -63,7 +64,7 @@ def _add(recorder: Recorder, stage: Stage, rows: Sequence[Row], groups: Sequence
         "stage",
         stage.name,
         recorder.within,
-        [Split("split 1", rows)] if rows else [],
+        list(even_splits("split", rows, recorder.splits)),
         groups,
         number=next(recorder.numbers),
         shuffles=stage.shuffles,

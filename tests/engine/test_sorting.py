@@ -107,15 +107,19 @@ def test_a_file_sorts_into_files_with_steps_on_both_sides(executors, tmp_path):
         assert written == [str(n) for n in sorted(numbers, key=lambda n: n % 1000)]
 
 
-def test_no_merge_reads_much_more_than_its_share_when_most_sort_keys_are_equal(processes):
-    @dataclass
+def test_no_merge_reads_much_more_than_its_share_when_most_sort_keys_are_equal(tmp_path):
+    class Steady(Threaded):
+        def prepare(self):
+            return super().prepare()._replace(task_seconds=None)
+
     class Counted:
         def __reduce__(self):
             return increment, ("unpickled",)
 
     data = {n: n if n % 10 == 0 else 7 for n in shuffled(100_000).values()}
     job = map_values(lambda n: (n, Counted())) | sort_by(lambda _, pair: pair[0]) | map_values(len)
-    run = job.run(data, executor=processes)
+    with Steady(2, store=tmp_path):
+        run = job.run(data)
     assert list(run.result) == sorted(data, key=data.get)
     assert run.stages[-1].tasks >= 4
     assert len(data) <= run.counters["unpickled"] < 1.5 * len(data)
