@@ -58,6 +58,8 @@ if TYPE_CHECKING:
     from mrpipe.io.formats.text import read_files, read_text
     from mrpipe.io.output.writers import to_csv, to_jsonl, to_parquet, to_pickle
     from mrpipe.jobs.batches import map_batches
+    from mrpipe.jobs.cached import cached
+    from mrpipe.jobs.concurrent import map_concurrent
     from mrpipe.jobs.joining import join, using
     from mrpipe.jobs.lazy import concat
     from mrpipe.jobs.sampling import sample
@@ -95,11 +97,12 @@ __all__ = [
     "Dask", "DuplicateKeyError", "Executor", "Fold", "InvalidKeyError", "Job", "LostBlockError",
     "Memcached", "MrpipeError", "NotConvergedError", "ParseError", "Pool", "Processes", "Progress",
     "ReadError", "RuleError", "Run", "Sequential", "SerializationError", "Source", "StoreError",
-    "TaskError", "Testing", "Threaded", "UsageError", "WorkerError", "WriteError", "cogroup",
-    "concat", "fanout", "filter_items", "folds", "increment", "iterate", "join", "map_batches",
-    "map_values", "mapper", "mapreduce", "mapreducer", "per_worker", "pipeline", "read_csv",
-    "read_files", "read_json", "read_jsonl", "read_parquet", "read_pickle", "read_text", "sample",
-    "sort_by", "take", "to_csv", "to_jsonl", "to_parquet", "to_pickle", "trace", "using",
+    "TaskError", "Testing", "Threaded", "UsageError", "WorkerError", "WriteError", "cached",
+    "cogroup", "concat", "fanout", "filter_items", "folds", "increment", "iterate", "join",
+    "map_batches", "map_concurrent", "map_values", "mapper", "mapreduce", "mapreducer",
+    "per_worker", "pipeline", "read_csv", "read_files", "read_json", "read_jsonl", "read_parquet",
+    "read_pickle", "read_text", "sample", "sort_by", "take", "to_csv", "to_jsonl", "to_parquet",
+    "to_pickle", "trace", "using",
 ]  # fmt: skip
 
 

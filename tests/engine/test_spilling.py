@@ -182,3 +182,17 @@ def test_spilled_input_is_freed_as_its_tasks_end(temporary):
     records = ((n, f"{n:100000}") for n in range(1500))
     with Threaded(1, memory="1MB"):
         assert 0 < mapreducer(measure, folds.max)(records)["files"] < 200
+
+
+def test_large_blocks_go_from_worker_to_worker_and_not_through_the_caller(processes):
+    job = mapreducer(lambda k, n: ((i, f"{k + i:10000}") for i in range(n)), lambda _, v: len(v))
+    result, peak = peak_bytes(lambda: job(dict.fromkeys(range(4), 1000), executor=processes))
+    assert result == dict.fromkeys(range(1000), 4)
+    assert peak < 4_000_000  # The shuffle has 40 MB.
+
+
+def test_they_go_through_the_caller_where_there_is_no_disk(processes, temporary, monkeypatch):
+    (temporary / "file").touch()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary / "file"))
+    job = map_values(lambda n: "x" * n)
+    assert job({1: 10**6}, executor=processes) == {1: "x" * 10**6}

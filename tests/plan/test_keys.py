@@ -73,7 +73,7 @@ def test_equal_keys_have_one_stable_hash_on_the_quick_path_too(a, b, wrap):
     a, b = wrap(a), wrap(b)
     for keys in ([a, b], [a, a]):
         assert list(stable_hashes(keys)) == list(map(stable_hash, keys))
-    assert stable_hash(a) == stable_hash(b) or a != b
+    assert stable_hash(a) == stable_hash(b) or a not in {b}
 
 
 def test_a_key_with_its_own_equality_has_no_stable_hash():

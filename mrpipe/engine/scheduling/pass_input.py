@@ -125,7 +125,8 @@ class PassInput:
             start = stop
 
     def _from_caller(self, cut: Cut | None, sizer: TaskSizer) -> Iterator[Piece]:
-        block_io, reader, start = self.tracker.block_io, _Reader(self.data), 0
+        block_io = self.tracker.block_io._replace(store_is_near=False)
+        reader, start = _Reader(self.data), 0
         in_memory = isinstance(self.data, dict) and not block_io.pickled
         limit = None if in_memory else batch_limit(self.tracker)
         while True:

@@ -66,7 +66,8 @@ class PhaseRunner:
         self._sizers: dict[Hashable, TaskSizer] = {}
         run_store = store.open() if store else Spill(ends_tasks).open() if memory else None
         limit, classes = task_limit(memory, executor.workers), Classes(learns=pickled)
-        block_io = BlockIO(pickled, limit, run_store, classes, runs_once=self.inline)
+        near = ends_tasks and not executor.shares_memory and store is None
+        block_io = BlockIO(pickled, limit, run_store, classes, self.inline, near)
         self.tracker = BlockTracker(
             block_io, 0 if store else memory / 4 if memory else float("inf")
         )

@@ -11,11 +11,12 @@ from mrpipe.code.pickled import PER_WORKER, pickles, unpack
 from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.memory import ROW_BYTES, VALUE_BYTES
 from mrpipe.engine.shuffle.rows import Rows
-from mrpipe.errors import SerializationError
+from mrpipe.errors import SerializationError, StoreError
 from mrpipe.stores.store import RunStore
 from mrpipe.text import show
 
 BLOCK_ROWS = 1024  # Enough to be worth a handle, and few enough to stay in the processor's cache.
+_LARGE_BLOCKS = 2**17
 
 
 class Block(NamedTuple):
@@ -50,17 +51,29 @@ class BlockIO(NamedTuple):
     classes: Classes
     #: Whether no task runs twice. Only then may a task use up the lists in a block of live rows.
     runs_once: bool = False
+    #: Whether the store is a disk that the caller and all the workers share, and costs little.
+    store_is_near: bool = False
 
     def put(self, rows: Rows, room: float) -> Block:
         """A block, which stays with its handle if it fits in `room` bytes."""
         return self.put_all([rows], room)[0]
 
     def put_all(self, pieces: Sequence[Rows], room: float) -> list[Block]:
-        """A block for each piece. They go to the store unless they all fit in `room` bytes."""
+        """A block for each piece. They go to the store unless they all fit in `room` bytes.
+
+        Large blocks go to a store that is near in any case, so that the caller never holds them.
+        """
         blocks = list(map(self._block, pieces))
-        if self.run_store is None or sum(block.size for block in blocks) <= room:
+        size = sum(block.size for block in blocks)
+        wanted = size > room or (self.store_is_near and size > _LARGE_BLOCKS)
+        if self.run_store is None or not wanted:
             return blocks
-        names = self.run_store.put_all([block.content for block in blocks])
+        try:
+            names = self.run_store.put_all([block.content for block in blocks])
+        except StoreError:
+            if size > room:
+                raise
+            return blocks  # The disk is full or read-only, and the run is still within its budget.
         return [block._replace(content=name) for block, name in zip(blocks, names)]
 
     def get(self, blocks: Sequence[Block]) -> Iterator[Rows]:

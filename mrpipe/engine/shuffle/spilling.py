@@ -48,9 +48,16 @@ class Scratch(RunStore):
         self._file.raw.close()  # No flush: the disk may be full.
 
 
+def portions_by_key(
+    blocks: Sequence[Block], block_io: BlockIO
+) -> Iterable[tuple[Sequence[Block], BlockIO]]:
+    """Blocks that hold whole groups. They fit in memory unless all their keys have one hash."""
+    return _portions(blocks, block_io, regroup, _by_key)
+
+
 def groups_in(blocks: Sequence[Block], block_io: BlockIO) -> Iterator[Rows]:
     """Whole groups, a portion at a time. Each portion is in order, but they are not."""
-    for portion, own in _portions(blocks, block_io, regroup, _by_key):
+    for portion, own in portions_by_key(blocks, block_io):
         pieces = own.get(portion)
         if len(portion) > 1:
             yield regroup(pieces)

@@ -12,7 +12,7 @@ from mrpipe.engine.shuffle.blocks import Block, BlockIO
 from mrpipe.engine.shuffle.local_sort import Portion, settled, sorted_runs
 from mrpipe.engine.shuffle.rows import Rows, regroup
 from mrpipe.engine.shuffle.runs import merged
-from mrpipe.engine.shuffle.spilling import Scratch, _by_key, _portions, fitting
+from mrpipe.engine.shuffle.spilling import Scratch, fitting, portions_by_key
 from mrpipe.plan.ranks import Incomparable, ranks_of
 from mrpipe.plan.sorting import reduce_in_order, reduce_sorted
 from mrpipe.plan.stages import Reduce
@@ -40,7 +40,7 @@ class LargeGroup:
 
 def groups_of_any_size(blocks: Sequence[Block], block_io: BlockIO) -> Iterator[Rows]:
     """As `groups_in`, but a group that is over the memory limit is a `LargeGroup`."""
-    for portion, own in _portions(blocks, block_io, regroup, _by_key):
+    for portion, own in portions_by_key(blocks, block_io):
         if len(pieces := list(fitting(portion, own.limit))) == 1:
             yield regroup(own.get(portion))
             continue

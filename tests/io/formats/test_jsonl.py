@@ -111,11 +111,17 @@ def test_values_that_only_json_can_read_are_read():
     )
 
 
+# These are read many at a time. Some hold text that looks like the gap between two of them.
+LIKE_OBJECTS = st.dictionaries(
+    st.sampled_from("aé"), JSON | st.sampled_from(["}, {", [{}, {"a": 2**70}], float("inf")])
+)
+
+
 @given(
-    st.lists(JSON, max_size=5),
+    st.lists(JSON, max_size=5) | st.lists(LIKE_OBJECTS, max_size=20),
     st.sampled_from([None, 0, 2]),
     st.sampled_from(["", "\ufeff", "\n\n "]),
-    st.integers(1, 30),
+    st.integers(1, 30) | st.integers(100, 1000),
 )
 def test_an_array_gives_its_items_at_their_offsets_however_it_is_laid_out(
     items, indent, lead, block
