@@ -1,33 +1,24 @@
-"""A reduce-side inner join: each order with its customer's city."""
+"""Each order with its customer's city. An order with no known customer is left out."""
 
-from mrpipe import cogroup, mapper
+from mrpipe import join, map_values
 
-
-def customer_by_id(customer, city):
-    yield customer, city
-
-
-def order_by_customer(number, order):
-    yield order["customer"], (number, order["item"])
+# This may also be a source, such as `read_csv(path)`, of any size. Then name its join key with
+# `other_on=`.
+customers = {"c1": "Oslo", "c2": "Lima", "c3": "Pune"}
 
 
-def matches(_, sides):
-    # For an outer join, loop over `sides["customers"] or [None]`.
-    for city in sides["customers"]:
-        for number, item in sides["orders"]:
-            yield number, (item, city)
+def item_and_city(match):
+    order, city = match
+    return order["item"], city
 
 
-job = cogroup(customers=customer_by_id, orders=order_by_customer) | mapper(matches)
+job = join(customers, on="customer") | map_values(item_and_city)
 
 data = {
-    "customers": {"c1": "Oslo", "c2": "Lima", "c3": "Pune"},
-    "orders": {
-        101: {"customer": "c2", "item": "lamp"},
-        102: {"customer": "c1", "item": "desk"},
-        103: {"customer": "c2", "item": "rug"},
-        104: {"customer": "c9", "item": "vase"},
-    },
+    101: {"customer": "c2", "item": "lamp"},
+    102: {"customer": "c1", "item": "desk"},
+    103: {"customer": "c2", "item": "rug"},
+    104: {"customer": "c9", "item": "vase"},
 }
 
 if __name__ == "__main__":

@@ -1,41 +1,45 @@
 """k-means in the plane, from {name: (x, y)} to {centre: [names]}. It starts at the first points."""
 
+from functools import partial
 from math import dist
-from operator import eq, itemgetter
 
-from toolz import take, unique
+from mrpipe import folds, mapreducer, take, using
 
-from mrpipe import fanout, folds, iterate, mapreducer, pipeline
-
-
-def nearest(point, centres):
-    return min(centres, key=lambda centre: dist(point, centre))
+middle = folds.together(x=folds.mean.of(0), y=folds.mean.of(1))
 
 
-def point_by_centre(_, state):
-    yield nearest(*state), state[0]
+def nearest(centres, point):
+    return min(centres, key=partial(dist, point))
 
 
-def name_by_centre(name, state):
-    yield nearest(*state), name
+def refine(centres, rounds):
+    """Workers read the points in each round. Only the centres come to the caller."""
+
+    @mapreducer(reduce=middle)
+    def move_centres(_, point):
+        yield nearest(centres, point), point
+
+    @mapreducer(reduce=folds.collect)
+    def list_members(name, point):
+        yield nearest(centres, point), name
+
+    def go_on(means):
+        moved = sorted((mean["x"], mean["y"]) for mean in means.values())
+        return list_members if moved == centres else refine(moved, rounds - 1)
+
+    return using(go_on, means=move_centres) if rounds else list_members
 
 
-def broadcast(parts):
-    """A mapper sees one record, so each record carries all the centres."""
-    centres = sorted((mean["x"], mean["y"]) for mean in parts["means"].values())
-    return {name: (point, centres) for name, (point, _) in parts["points"].items()}
+@mapreducer(reduce=folds.count)
+def places(name, point):
+    yield tuple(map(float, point)), name
 
 
-def kmeans(k, rounds=300):
-    def start(points):
-        centres = list(take(k, unique(map(tuple, points.values()))))
-        return {name: (point, centres) for name, point in points.items()}
+def kmeans(k, rounds=100):
+    def start(first):
+        return refine(sorted(first), rounds)
 
-    middle = folds.together(x=folds.mean.of(itemgetter(0)), y=folds.mean.of(itemgetter(1)))
-    means = mapreducer(point_by_centre, middle, name="move centres")
-    move = fanout(points=pipeline(), means=means) | broadcast
-    members = mapreducer(name_by_centre, folds.collect, name="list members")
-    return start | iterate(move, rounds, until=eq) | members
+    return using(start, first=places | take(k))
 
 
 job = kmeans(2)

@@ -1,34 +1,34 @@
 """Weigh each word of each document: its share of the document, times log(documents / holders)."""
 
 import math
+from collections import Counter
 
-from mrpipe import fanout, folds, mapreducer
-
-
-def occurrences(document, text):
-    for word in text.lower().split():
-        yield document, word
+from mrpipe import folds, map_values, mapreducer, using
 
 
-def shares(document, counts):
-    length = sum(counts.values())
-    for word, count in counts.items():
-        yield word, (document, count / length)
+@mapreducer(reduce=folds.collect)
+def index(document, text):
+    words = text.lower().split()
+    for word, count in Counter(words).items():
+        yield word, (document, count / len(words))
 
 
-def weigh(parts):
-    """Every weight needs the number of documents, which no one reducer knows."""
-    total = parts["size"].get("documents")
-    return {
-        word: {document: share * math.log(total / len(holders)) for document, share in holders}
-        for word, holders in parts["index"].items()
-    }
+@mapreducer(reduce=folds.count)
+def count_documents(document, _):
+    yield "documents", document
 
 
-count = mapreducer(occurrences, folds.frequencies, name="count in each document")
-index = mapreducer(shares, folds.collect, name="gather by word")
-size = mapreducer(lambda *_: [("documents", 1)], folds.sum, name="count documents")
-job = fanout(index=count | index, size=size) | weigh
+def weigh(size):
+    """Every weight needs the number of documents. Only that number comes to the caller."""
+
+    def weights(holders):
+        rarity = math.log(size["documents"] / len(holders))
+        return {document: share * rarity for document, share in holders}
+
+    return index | map_values(weights)
+
+
+job = using(weigh, size=count_documents)
 
 data = {"cats": "the cat saw the dog", "dogs": "the dog ran", "birds": "the bird saw a cat"}
 

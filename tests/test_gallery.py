@@ -1,11 +1,15 @@
 """The examples, against published answers and against models that use no MapReduce."""
 
 import math
+import re
 import runpy
+import sqlite3
 from collections import Counter
+from contextlib import closing
 from functools import cache
 from itertools import combinations
 from random import Random
+from string import ascii_letters
 
 import numpy as np
 import pytest
@@ -18,6 +22,7 @@ EXAMPLES = ROOT / "examples"
 GALLERY = [
     "word_count", "inverted_index", "tf_idf", "cooccurrence", "join", "matrix_multiplication",
     "weather", "bfs", "shortest_paths", "connected_components", "pagerank", "triangles", "kmeans",
+    "grep", "sort", "sessions", "near_duplicates",
 ]  # fmt: skip
 SOURCES = {"directed": 1, "undirected": 2}
 
@@ -167,3 +172,69 @@ def test_weather_gives_each_stations_statistics():
 
 def test_kmeans_finds_the_two_clusters():
     assert on_its_sample("kmeans") == {(1, 1): ["a", "b", "d"], (9, 9): ["c", "e", "f"]}
+
+
+def test_kmeans_agrees_with_lloyds_method_in_numpy(processes):
+    points = np.random.default_rng(0).normal(size=(300, 2))
+    centres = points[:4]
+    for _ in range(100):
+        labels = np.linalg.norm(points[:, None] - centres, axis=2).argmin(axis=1)
+        centres = np.array([points[labels == n].mean(axis=0) for n in range(4)])
+    found = example("kmeans")["kmeans"](4)(dict(enumerate(points.tolist())), executor=processes)
+    assert np.allclose(sorted(found), sorted(map(tuple, centres)))
+    assert sorted(found.values()) == sorted(np.flatnonzero(labels == n).tolist() for n in range(4))
+
+
+def test_grep_and_sort_agree_with_plain_python_on_a_file(tmp_path, processes):
+    random = Random(0)
+    lines = [
+        "".join(random.choices("ab", k=10) + random.choices(ascii_letters, k=89))
+        for _ in range(3000)
+    ]
+    (tmp_path / "records.txt").write_text("\n".join(lines))
+    records = read_text(tmp_path / "records.txt")
+    found = example("grep")["grep"]("x.z")(records, executor=processes)
+    assert list(found.values()) == re.findall("^.*x.z.*$", "\n".join(lines), re.M) != []
+    order = np.argsort(np.array(lines, dtype="U10"), kind="stable")
+    assert list(example("sort")["job"](records, executor=processes).values()) == [
+        lines[n] for n in order
+    ]
+
+
+VISITS = """
+    with pauses as (select *, minute - lag(minute) over own > 30 as is_new from clicks
+                    window own as (partition by user order by minute)),
+         numbered as (select *, total(is_new) over own as visit from pauses
+                      window own as (partition by user order by minute))
+    select user, min(minute), max(minute), count(*) from numbered group by user, visit
+"""
+
+
+def test_sessions_agree_with_sql_windows(processes):
+    random = Random(0)
+    clicks = [(random.choice("abcde"), random.randrange(9000)) for _ in range(1500)]
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("create table clicks (user, minute)")
+        database.executemany("insert into clicks values (?, ?)", clicks)
+        expected = sorted(database.execute(VISITS))
+    data = enumerate({"user": user, "minute": at, "page": f"/{at}"} for user, at in clicks)
+    found = example("sessions")["job"](data, executor=processes)
+    visits = [(user, visit) for user in sorted(found) for visit in found[user]]
+    assert [(user, v["start"], v["end"], v["clicks"]) for user, v in visits] == expected
+    assert all(visit["entry"] == f"/{visit['start']}" for _, visit in visits)
+
+
+def test_minhash_finds_what_comparing_every_pair_finds(processes):
+    random, texts = Random(0), []
+    for number in range(30):
+        words = [f"w{random.randrange(500)}" for _ in range(60)]
+        edits = set(random.sample(range(60), number % 10))
+        texts += [words, ["new" if n in edits else word for n, word in enumerate(words)]]
+    runs = [set(zip(words, words[1:], words[2:])) for words in texts]
+    every = {
+        (a, b): len(runs[a] & runs[b]) / len(runs[a] | runs[b])
+        for a, b in combinations(range(60), 2)
+    }
+    found = example("near_duplicates")["job"](enumerate(map(" ".join, texts)), executor=processes)
+    assert found == {pair: share for pair, share in every.items() if share >= 0.6}
+    assert 10 < len(found) < 30
