@@ -23,6 +23,7 @@ from toolz import curried
 from mrpipe import (
     Fold,
     cogroup,
+    concat,
     fanout,
     filter_items,
     folds,
@@ -248,16 +249,38 @@ def joined(left, right, f, g):
     return Case(job, model, left.stages + right.stages + 2)
 
 
-cases = st.recursive(
-    mapreducers() | mapreducers() | st.sampled_from(SIMPLE_CASES),
-    lambda inner: (
-        st.lists(inner, max_size=3).map(chained)
-        | st.builds(looped, inner, st.integers(0, 3))
-        | inner.map(looped_until)
-        | st.builds(joined, inner, inner, mappers(), mappers())
-    ),
-    max_leaves=4,
-).filter(lambda case: case.stages <= 9)  # Loops in loops would take minutes on a cluster.
+def read_lazily(case, times):
+    """A plain step that gives a lazy source, alone or several times in a `concat`."""
+
+    def source(data):
+        return data | case.job if times == 1 else concat(*[data | case.job] * times)
+
+    def model(data):
+        records = [*case.model(data).items()] * times
+        return reference(lambda key, n: [(key, n)], lambda _, values: digest(values), records)
+
+    gather = mapreducer(lambda key, n: [(key, n)], lambda _, values: digest(values))
+    return Case(source | gather, model, case.stages * times + 1)
+
+
+def made_of(leaves, *from_two):
+    """Pipelines of these cases. Each further argument makes a case from two others."""
+    return st.recursive(
+        leaves,
+        lambda inner: st.one_of(
+            st.lists(inner, max_size=3).map(chained),
+            st.builds(looped, inner, st.integers(0, 3)),
+            inner.map(looped_until),
+            st.builds(joined, inner, inner, mappers(), mappers()),
+            st.builds(read_lazily, inner, st.integers(0, 2)),
+            *(st.builds(make, inner, inner) for make in from_two),
+        ),
+        max_leaves=4,
+    ).filter(lambda case: case.stages <= 9)  # Loops in loops would take minutes on a cluster.
+
+
+stages = mapreducers() | mapreducers() | st.sampled_from(SIMPLE_CASES)
+cases = made_of(stages)
 
 
 def assert_agrees(case, data, executor):

@@ -31,7 +31,11 @@ from mrpipe import (
     to_pickle,
     trace,
 )
-from tests.generated import assert_agrees, cases, digest, exactly, inputs, mappers
+from tests import generated_joins
+from tests.generated import assert_agrees, digest, exactly, inputs, made_of, mappers, stages
+from tests.generated_sorting import sorting_cases
+
+cases = made_of(stages | sorting_cases | generated_joins.leaves, generated_joins.with_side)
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +55,16 @@ def executors(processes):
 def test_every_executor_returns_the_reference_loops_dict(executors, case, data):
     for executor in executors:
         assert_agrees(case, data, executor)
+
+
+@given(cases, cases, inputs)
+@settings(max_examples=settings().max_examples // 4)
+def test_a_lazy_source_holds_the_same_records(executors, first, second, data):
+    expected = exactly(list(second.model(first.model(data)).items()))
+    for executor in executors[:2] + executors[-3:]:
+        source = data | first.job.on(executor)
+        assert exactly(list(source | second.job.on(executor))) == expected
+        assert exactly(list(second.job(source, executor=executor).items())) == expected
 
 
 def as_float(n):
