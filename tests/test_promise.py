@@ -31,11 +31,12 @@ from mrpipe import (
     to_pickle,
     trace,
 )
-from tests import generated_joins
+from tests import generated_concurrent, generated_joins
 from tests.generated import assert_agrees, digest, exactly, inputs, made_of, mappers, stages
 from tests.generated_sorting import sorting_cases
 
-cases = made_of(stages | sorting_cases | generated_joins.leaves, generated_joins.with_side)
+leaves = stages | sorting_cases | generated_joins.leaves | generated_concurrent.cases()
+cases = made_of(leaves, generated_joins.with_side)
 
 
 @pytest.fixture(scope="module")

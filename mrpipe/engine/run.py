@@ -55,6 +55,7 @@ def stream(plan: Plan, options: RunOptions) -> Iterator[Pair]:
 def _attempt(plan: Plan, interpreter: Interpreter) -> Run[Any]:
     with closing(interpreter):
         result = _as_part_of(interpreter, lambda: _result(plan, interpreter))
+        _as_part_of(interpreter, interpreter.cleanup.close)  # What it ends may have counts to add.
         stages = [t.stats() for t in interpreter.tallies] if interpreter.options.measures else []
         counters = context.finish_counters(interpreter.passes.counters)
         return Run(result, counters, interpreter.passes.skipped(), stages, interpreter.id)
