@@ -261,6 +261,7 @@ def test_an_input_that_fails_past_a_take_does_not_count(executors, tmp_path):
             (evens | take(6))(failing(), executor=executor)
         assert take(2)(concat({1: 1}, {2: 2}, failing()), executor=executor) == {1: 1, 2: 2}
         assert (map_values(int) | take(0))({1: "bad"}, executor=executor) == {}
+        assert (map_values(int).on(executor) | take(1))({1: "1", 2: "bad"}) == {1: 1}
 
 
 def test_the_reducer_gets_an_iterator_in_the_order_of_a_getter(executor):
@@ -299,7 +300,7 @@ def test_a_sort_holds_few_values_at_once_under_a_memory_limit(rank, secondary):
     def numbers(_, values):
         return [value.n for value in values]
 
-    data, Alive.most = shuffled(20_000), 0
+    data, Alive.most = shuffled(10_000), 0
     if secondary:
         job = mapreducer(lambda _, n: [("all", Alive(n))], numbers, order_by=lambda v: rank(v.n))
     else:

@@ -8,7 +8,7 @@ the next batch, where its quota is exact.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from time import perf_counter
@@ -23,7 +23,7 @@ from mrpipe.engine.scheduling.phases import label_of, stored_output
 from mrpipe.engine.scheduling.runner import Phase, PhaseRunner, TaskSpec
 from mrpipe.engine.tasks.mapping import take_task
 from mrpipe.engine.tasks.report import Report
-from mrpipe.engine.values import Dataset, Value
+from mrpipe.engine.values import Dataset, Input, Value
 from mrpipe.plan.passes import Branch
 from mrpipe.plan.sorting import Take
 
@@ -32,8 +32,10 @@ _LONGEST_TASK = 2**16
 
 @node_function.register
 def _take(node: Take, interpreter: Interpreter, value: Value) -> Value:
-    inputs = interpreter.inputs(value)
-    tally, runner = interpreter.tally(node.stage), interpreter.runner(interpreter.tie)
+    inputs: Sequence[Input] = interpreter.dataset(value).inputs
+    tie = interpreter.tie_of(inputs)  # It runs with the steps before it, so that it can stop them.
+    inputs = interpreter.on(tie, inputs)
+    tally, runner = interpreter.tally(node.stage), interpreter.runner(tie)
     start, phase = perf_counter(), Phase(tally.number, tally.name, "map")
     taker = _Taker(interpreter.passes, runner, phase, node.count, interpreter.passes.skips_left)
     ready = [ReadyPass.of(each, [Branch()]) for each in inputs]
@@ -43,7 +45,7 @@ def _take(node: Take, interpreter: Interpreter, value: Value) -> Value:
     outputs = [done.report.outputs[0] for own in tasks for done in own]
     tally.records = tally.pairs = tally.results = node.count - taker.wanted
     tally.maps = [[done._replace(report=_times(done)) for done in own] for own in tasks]
-    return Dataset.of(stored_output(runner, outputs, False), interpreter.tie)
+    return Dataset.of(stored_output(runner, outputs, False), tie)
 
 
 def _times(done: Done) -> Report:

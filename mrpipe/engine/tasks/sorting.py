@@ -148,6 +148,9 @@ def _put_run(
 
 def _put(work: TaskContext, output: Output, run: int, rows: Rows, row_bytes: float) -> None:
     if rows.keys:
+        if (limit := work.block_io.limit) is not None:
+            # A merge's arguments would hold copies of all its blocks that are in the caller.
+            work.room = min(work.room, limit / 16)
         blocks = blocks_of(rows, row_bytes, work.block_io, work.room)
         work.room -= sum(block.size for block in blocks if not block.in_store)
         output.blocks += [(run, block) for block in blocks]
