@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, TypedDict
 
 from mrpipe.code.pickled import Pickled
-from mrpipe.engine.context import counters, in_task
+from mrpipe.engine.context import counters, end_worker, in_task
 from mrpipe.engine.machine import machine_cores
 from mrpipe.engine.memory import parse_size
 from mrpipe.engine.scheduling.import_deadlock import check_for_import_deadlock
@@ -71,6 +71,8 @@ class Executor(ABC):
 
     workers: int = 1
     shares_memory: bool = False
+    #: Whether it fills in every task's `turns` itself, with times that are not real.
+    virtual_clock: bool = False
 
     memory: int | None = None
     store: Store | None = None
@@ -183,6 +185,9 @@ class Inline(Executor):
 
     def wait(self, futures: Collection[Future[Report]]) -> Collection[Future[Report]]:
         return list(futures) if type(self).submit is Inline.submit else super().wait(futures)
+
+    def shutdown(self) -> None:
+        end_worker()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"

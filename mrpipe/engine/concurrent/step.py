@@ -144,7 +144,7 @@ class _Step:
         self, caller: Caller, options: CallOptions, answers: Answers | None
     ) -> Generator[Pair, None, None]:
         start, tally = perf_counter(), self.tally
-        watch = self.runner._watch(Phase(tally.number, tally.name, "map", self.total, "records"))
+        watch = self.runner.watch(Phase(tally.number, tally.name, "map", self.total, "records"))
         window = Window(caller, options, answers, watch.advance if watch else lambda _: None)
         try:
             for record, result in window.results(self._records()):

@@ -7,10 +7,10 @@ tasks that could only fail later are cancelled or never made, and the others run
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from mrpipe.engine.executor import Executor
 from mrpipe.engine.failures import PHASES, Failure, Rank, caught
@@ -28,25 +28,35 @@ class Done(NamedTuple):
     report: Report
 
 
+class Supervisor(Protocol):
+    """Hears how the tasks of a phase end, and has some of them run again."""
+
+    def ended(self, task: Task, report: Report) -> bool:
+        """Take in a report, and say whether it is final. If not, the task is held."""
+
+    def waiting(self) -> None:
+        """No task has ended for a moment."""
+
+    def again(self, held: dict[int, Task]) -> dict[int, Task]:
+        """Now that nothing is running: a task to run in place of one or more of those held."""
+
+
 def run_tasks(
-    executor: Executor,
-    tasks: Iterator[Task],
-    window: int,
-    skip: int,
-    on_done: Callable[[Done | None], None],
+    executor: Executor, tasks: Iterator[Task], window: int, skip: int, supervisor: Supervisor
 ) -> tuple[list[Done], Failure | None]:
     """The tasks that ended, in the order given, and the earliest failure if there is one.
 
     At most `window` are out at once, and half as many until one has ended and shown how large a
-    task should be. `on_done` is told of each as it ends, and of None now and then while none does.
+    task should be. While any is held, no new one starts.
     """
     running: dict[Future[Report], tuple[int, Task]] = {}
     ended: dict[int, Done] = {}
+    held: dict[int, Task] = {}
     failure: Failure | None = None
     made, skipped, more = 0, 0, True
     try:
         while True:
-            while more and len(running) < (window if ended else max(window // 2, 1)):
+            while more and not held and len(running) < (window if ended else max(window // 2, 1)):
                 try:
                     task = next(tasks, None)
                 except Exception as error:  # The caller could not read or pack the input.
@@ -58,26 +68,31 @@ def run_tasks(
                 else:
                     running[executor.submit(task)] = made, task
                     made += 1
+            if held and not running:
+                for index, task in sorted(supervisor.again(held).items()):
+                    running[executor.submit(task)] = index, task
+                    del held[index]
             if not running:
                 return [ended[index] for index in sorted(ended)], failure
             finished = executor.wait(running)
             for future in finished:
                 index, task = running.pop(future)
-                done = ended[index] = Done(
-                    task.label, task.earliest_rank, task.units, _report(future, task)
-                )
-                on_done(done)
-                skipped += len(done.report.skipped)
-                if done.report.failure is not None or skipped > skip:
+                if not supervisor.ended(task, report := _report(future, task)):
+                    held[index] = task
+                    continue
+                ended[index] = Done(task.label, task.earliest_rank, task.units, report)
+                skipped += len(report.skipped)
+                if report.failure is not None or skipped > skip:
                     failure = _earliest(ended, skip)
             if not finished:
-                on_done(None)
+                supervisor.waiting()
             elif failure is not None:
                 more = more and failure.rank[0] > PHASES["map"]
                 late = [f for f, (_, task) in running.items() if task.earliest_rank > failure.rank]
                 executor.cancel(late)
                 for future in late:
                     del running[future]
+                held = {i: task for i, task in held.items() if task.earliest_rank <= failure.rank}
     finally:
         if running:
             executor.cancel(list(running))

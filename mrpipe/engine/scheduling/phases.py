@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
 from operator import attrgetter
 from typing import NamedTuple
 
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.failures import Failed
+from mrpipe.engine.inputs import Data, Stream, records_of
 from mrpipe.engine.scheduling.cuts import Cut
 from mrpipe.engine.scheduling.loop import Done
 from mrpipe.engine.scheduling.pass_input import PassInput
 from mrpipe.engine.scheduling.runner import Phase, PhaseRunner, TaskSpec
 from mrpipe.engine.shuffle.blocks import Block, row_count
-from mrpipe.engine.shuffle.output import StageOutput, bucket_ends
+from mrpipe.engine.shuffle.output import BlockRange, StageOutput, bucket_ends
+from mrpipe.engine.shuffle.rows import Rows, columns
 from mrpipe.engine.tasks.mapping import MapInput, map_task
 from mrpipe.engine.tasks.reducing import reduce_task, reroute_task
 from mrpipe.engine.tasks.report import Output
@@ -53,8 +57,10 @@ def map_phase(
                     partitions = max(partitions, runner.partitions_for(rows))
                 position += units
                 owners.append(current)
-                arguments = piece, partitions, skip
-                yield TaskSpec(functions, arguments, label_of(piece), len(owners) - 1, units, spent)
+                given = functions, (piece, partitions, skip), label_of(piece), len(owners) - 1
+                yield TaskSpec(
+                    *given, units, spent, _rereading(data.data, piece) if runner.lineage else None
+                )
 
     try:
         ended = runner.run(map_task, specs(), phase._replace(total=total, unit=unit), sizer, skip)
@@ -88,7 +94,7 @@ def reduce_phase(
         placed = _routed_alike(runner, phase._replace(phase="shuffle"), outputs, placed)
     partitions, workers = by_place(placed), runner.executor.workers
     # A few rows are not worth a task for each partition that they fall in.
-    if len(partitions) > workers:
+    if len(partitions) > workers and not runner.keeps_partitions:
         most = max(workers, min(total // 4, 3 * workers), total // 64)
         partitions = by_place([(i % most, b) for i, own in enumerate(partitions) for b in own])
     ends, summarized = bucket_ends(total, runner.partitions), any(o.summarized for o in outputs)
@@ -119,6 +125,23 @@ def label_of(piece: MapInput) -> str:
     if len(parts) > 1:
         return f"{parts[0]} through {parts[-1]}"
     return str(parts[0]) if parts else ""
+
+
+def _rereading(data: Data, piece: MapInput) -> Callable[[], MapInput] | None:
+    """What makes the same blocks again from a dict or a list, so that they need not be kept."""
+    records = data.items if isinstance(data, Stream) else data
+    if not isinstance(records, Collection) or not isinstance(sent := piece.parts[0], BlockRange):
+        return None
+    counts, bare = list(map(row_count, sent.buckets)), replace(sent, buckets=())
+    piece = piece._replace(parts=())
+
+    def reread() -> MapInput:
+        rest = islice(records_of(data), bare.start, None)
+        rows = [Rows(range(count), *columns(list(islice(rest, count)))) for count in counts]
+        buckets = [[block] for block in bare.block_io.put_all(rows, math.inf)]
+        return piece._replace(parts=[replace(bare, buckets=buckets)])
+
+    return reread
 
 
 def _placed_blocks(outputs: Sequence[Output]) -> Placed:

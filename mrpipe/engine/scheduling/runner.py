@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import logging
+import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import count
+from time import time
 from typing import Any, NamedTuple
 
 from mrpipe.code.classes import Classes
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.executor import Executor, Inline
-from mrpipe.engine.failures import PHASES, Failed, Rank
+from mrpipe.engine.failures import PHASES, Failed
+from mrpipe.engine.journal import log_event
 from mrpipe.engine.memory import task_limit
 from mrpipe.engine.scheduling.cuts import TaskSizer
 from mrpipe.engine.scheduling.functions import PackedFunctions
+from mrpipe.engine.scheduling.lineage import Differs, Lineage, Recipe, blocks_in, stored_among
 from mrpipe.engine.scheduling.loop import Done, run_tasks
 from mrpipe.engine.shuffle.blocks import Block, BlockIO, BlockTracker
 from mrpipe.engine.shuffle.routing import partition_count
 from mrpipe.engine.tasks.logs import replay
-from mrpipe.engine.tasks.report import Tick
+from mrpipe.engine.tasks.mapping import MapInput
+from mrpipe.engine.tasks.report import Report, Tick
 from mrpipe.engine.tasks.settings import Settings
 from mrpipe.engine.tasks.task import Task
+from mrpipe.engine.timeline import Attempt, Outcome, Turn
+from mrpipe.errors import LostBlockError
 from mrpipe.progress.display import Display, listener_for
 from mrpipe.progress.events import Progress, Watch
 from mrpipe.stores.store import Spill
+from mrpipe.text import counted
 
 _ROOMY = 64 * 2**20
 
@@ -45,6 +55,17 @@ class TaskSpec(NamedTuple):
     first: int
     units: int
     spent: Sequence[Block] = ()  # Blocks to free when it has ended.
+    #: Makes its `MapInput` anew, if that came from the caller and can be read again.
+    reread: Callable[[], MapInput] | None = None
+
+    def without_input(self) -> TaskSpec:
+        """The same in a form to keep, with `reread` in the place of its input."""
+        kept = ((self.reread or a) if isinstance(a, MapInput) else a for a in self.arguments)
+        return self._replace(arguments=tuple(kept), spent=())
+
+    def with_input(self) -> TaskSpec:
+        given = (a() if self.reread and a is self.reread else a for a in self.arguments)
+        return self._replace(arguments=tuple(given))
 
 
 class Abandoned(KeyboardInterrupt):
@@ -53,6 +74,9 @@ class Abandoned(KeyboardInterrupt):
 
 class PhaseRunner:
     """Runs the phases of the run `run_id` on one executor. The run `began` at that time."""
+
+    #: Whether each partition must be a reduce task of its own, however few rows it has.
+    keeps_partitions = False
 
     def __init__(self, executor: Executor, run_id: str, measures: bool, began: float) -> None:
         self.executor, self.run_id = executor, run_id
@@ -65,6 +89,12 @@ class PhaseRunner:
         self.measures = measures or self._listener is not None
         self._sizers: dict[Hashable, TaskSizer] = {}
         run_store = store.open() if store else Spill(ends_tasks).open() if memory else None
+        #: For the timeline, if the run `measures`.
+        self.attempts: list[Attempt] = []
+        self._phases = count()
+        self.lineage: Lineage | None = None
+        if store and run_store and not self.inline:  # Inline, a phase is all one task.
+            run_store = self.lineage = Lineage(run_store, self._rerun)
         limit, classes = task_limit(memory, executor.workers), Classes(learns=pickled)
         near = ends_tasks and not executor.shares_memory and store is None
         block_io = BlockIO(pickled, limit, run_store, classes, self.inline, near)
@@ -98,45 +128,8 @@ class PhaseRunner:
     ) -> list[Done]:
         """Run a task for each spec. It raises `Failed` with the phase's earliest failure."""
         self.tracker.release_unused()
-        executor, tracker, watch = self.executor, self.tracker, self._watch(phase)
-        window = 1 if self.inline else 2 * executor.workers  # One running and one ready for each.
-        settings = None if self.inline else Settings.of_caller()
-        spent: dict[Rank, Sequence[Block]] = {}
-        over = False
-
-        def give_up(_: int) -> None:
-            if over:
-                raise Abandoned
-
-        tick: Tick | None = give_up if executor.shares_memory else None
-        if self.inline:
-            tick = watch.advance if watch else None
-
-        def task(spec: TaskSpec) -> Task:
-            rank = PHASES[phase.phase], spec.first
-            spent[rank] = spec.spent
-            given = (tracker.block_io, tracker.free / window, self.measures, *spec.arguments)
-            arguments = Pickled(given) if executor.shares_memory else Pickled.packed(given)
-            names = self.run_id, phase.phase, spec.label
-            return Task(function, spec.shared, arguments, *names, rank, spec.units, tick, settings)
-
-        def on_done(done: Done | None) -> None:
-            if done is not None:
-                replay(done.report.logs)
-                if tracker.block_io.run_store is not None:
-                    tracker.enter(block for _, block in done.report.blocks)
-                    tracker.release(spent.pop(done.earliest_rank, ()))
-                if sizer is not None:
-                    sizer.observe(done.units, done.report.seconds, done.report.rows)
-            if watch is not None and not self.inline:
-                watch.advance(done.units if done else 0)
-
-        try:
-            ended, failure = run_tasks(executor, map(task, specs), window, skip, on_done)
-        finally:
-            over = True
-        if failure is not None:
-            raise Failed(failure)
+        watch, work = self.watch(phase), _Work(function, phase, next(self._phases))
+        ended = _RunningPhase(self, work, watch, sizer).run(specs, skip)
         if watch is not None:
             records = sum(done.report.records for done in ended)
             watch.finish(records if phase.total is None else phase.total)
@@ -151,8 +144,160 @@ class PhaseRunner:
             if isinstance(self._listener, Display):
                 self._listener.close()
 
-    def _watch(self, phase: Phase) -> Watch | None:
+    def watch(self, phase: Phase) -> Watch | None:
+        """What reports this phase's progress, if anyone listens."""
         if self._listener is None or phase.unit is None:
             return None
         start = Progress(self.run_id, *phase[:3], 0, phase.total, phase.unit, 0.0)
         return Watch(self._listener, start)
+
+    def _rerun(
+        self, recipes: Sequence[Recipe], adopt: Callable[[Recipe, list[Block]], None]
+    ) -> None:
+        """Run again some tasks of an earlier phase. All but their blocks is known already."""
+        work = recipes[0].task[0]
+        tasks = f"{counted(len(recipes), 'task')} of stage {work.phase.stage}"
+        log_event(logging.WARNING, self.run_id, f"blocks are lost, so running {tasks} again")
+        _Remaking(self, work, recipes, adopt).remake()
+
+
+class _Work(NamedTuple):
+    """What the tasks of a phase run. Phases have rising numbers."""
+
+    function: Callable[..., None]
+    phase: Phase
+    number: int
+
+
+class _RunningPhase:
+    """Makes the tasks of one phase, takes in their reports, and has some of them run again."""
+
+    def __init__(
+        self,
+        runner: PhaseRunner,
+        work: _Work,
+        watch: Watch | None = None,
+        sizer: TaskSizer | None = None,
+    ) -> None:
+        self.runner, self.work, self.watch, self.sizer = runner, work, watch, sizer
+        #: One task running and one ready for each worker.
+        self.window = 1 if runner.inline else 2 * runner.executor.workers
+        self.settings = None if runner.inline else Settings.of_caller()
+        self.out: dict[int, _Out] = {}  # By the place in the input where each begins.
+        self.over = False
+
+    def run(self, specs: Iterable[TaskSpec], skip: int) -> list[Done]:
+        tasks = map(self.task, specs)
+        try:
+            ended, failure = run_tasks(self.runner.executor, tasks, self.window, skip, self)
+        finally:
+            self.over = True
+        if failure is not None:
+            raise Failed(failure)
+        return ended
+
+    def task(self, spec: TaskSpec, again: bool = False) -> Task:
+        runner, phase = self.runner, self.work.phase.phase
+        shares_memory, tracker = runner.executor.shares_memory, runner.tracker
+        tick: Tick | None = self._give_up if shares_memory else None
+        if runner.inline:
+            tick = self.watch.advance if self.watch else None
+        given = (tracker.block_io, tracker.free / self.window, runner.measures, *spec.arguments)
+        arguments = Pickled(given) if shares_memory else Pickled.packed(given)
+        earlier = self.out.get(spec.first)
+        self.out[spec.first] = _Out(spec, time(), earlier.errors if earlier else [])
+        place = runner.run_id, phase, spec.label, (PHASES[phase], spec.first), spec.units
+        return Task(self.work.function, spec.shared, arguments, *place, tick, self.settings, again)
+
+    def ended(self, task: Task, report: Report) -> bool:
+        tracker, lineage = self.runner.tracker, self.runner.lineage
+        out, error = self.out[task.earliest_rank[1]], report.failure and report.failure.error
+        self.note_attempts(task, report)
+        if tracker.block_io.run_store is not None:
+            tracker.enter(block for _, block in report.blocks)
+        if lineage and isinstance(error, LostBlockError) and len(out.errors) < lineage.tries:
+            out.errors.append(error)
+            tracker.release(block for _, block in report.blocks)
+            return False
+        del self.out[task.earliest_rank[1]]
+        replay(report.logs)
+        if lineage and error is None:
+            kept, blocks = out.spec.without_input(), [block for _, block in report.blocks]
+            lineage.record(self.work.number, (self.work, kept), kept.arguments, blocks)
+        tracker.release(out.spec.spent)
+        if self.sizer is not None:
+            self.sizer.observe(task.units, report.seconds, report.rows)
+        if self.watch is not None and not self.runner.inline:
+            self.watch.advance(task.units)
+        return True
+
+    def waiting(self) -> None:
+        if self.watch is not None and not self.runner.inline:
+            self.watch.advance(0)
+
+    def again(self, held: dict[int, Task]) -> dict[int, Task]:
+        outs = {index: self.out[task.earliest_rank[1]] for index, task in held.items()}
+        wanted = stored_among(blocks_in([out.spec.arguments for out in outs.values()]))
+        assert self.runner.lineage is not None
+        self.runner.lineage.restore(wanted, outs[min(outs)].errors[-1])
+        return {index: self.task(out.spec, again=True) for index, out in outs.items()}
+
+    def note_attempts(self, task: Task, report: Report) -> None:
+        if not self.runner.measures:
+            return
+        turns, (stage, name, phase, *_) = list(task.turns), self.work.phase
+        if report.worker is not None and not self.runner.executor.virtual_clock:
+            # A worker's clock may be wrong, so it counts only within what the caller saw.
+            start = max(report.ended - report.seconds, self.out[task.earliest_rank[1]].submitted)
+            start = min(start, time() - report.seconds)
+            outcome: Outcome = "cancelled" if report.failure else "done"
+            turns.append(Turn(report.worker, start, start + report.seconds, outcome))
+        self.runner.attempts += (
+            Attempt(worker, stage, phase, start, end, how, name, task.label, task.again or n > 0)  # type: ignore[arg-type]
+            for n, (worker, start, end, how) in enumerate(turns)
+        )
+
+    def _give_up(self, _: int) -> None:
+        if self.over:
+            raise Abandoned
+
+
+class _Out(NamedTuple):
+    """A task that has not ended for good, and the errors of its earlier tries."""
+
+    spec: TaskSpec
+    submitted: float
+    errors: list[Any]
+
+
+class _Remaking(_RunningPhase):
+    """Runs tasks only for their blocks. Their counters, logs and skipped records are dropped."""
+
+    def __init__(
+        self,
+        runner: PhaseRunner,
+        work: _Work,
+        recipes: Sequence[Recipe],
+        adopt: Callable[[Recipe, list[Block]], None],
+    ) -> None:
+        super().__init__(runner, work)
+        self.recipes, self.adopt = sorted(recipes, key=lambda recipe: recipe.task[1].first), adopt
+
+    def remake(self) -> None:
+        specs = (r.task[1].with_input()._replace(first=n) for n, r in enumerate(self.recipes))
+        try:
+            self.run(specs, sys.maxsize)
+        except Failed as failed:
+            if isinstance(failed.failure.error, LostBlockError):
+                raise failed.failure.error from None
+            raise Differs from None
+
+    def task(self, spec: TaskSpec, again: bool = True) -> Task:
+        return super().task(spec, again)
+
+    def ended(self, task: Task, report: Report) -> bool:
+        self.note_attempts(task, report)
+        del self.out[task.earliest_rank[1]]
+        if report.failure is None:
+            self.adopt(self.recipes[task.earliest_rank[1]], [block for _, block in report.blocks])
+        return True

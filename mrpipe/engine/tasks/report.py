@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from time import perf_counter
@@ -49,6 +49,8 @@ class Report:
     failures_by_step: dict[int | None, list[Any]] = field(default_factory=dict)
     value: Pickled | None = None
     seconds: float = 0.0
+    worker: Hashable = None
+    ended: float = 0.0  # On that worker's clock.
     logs: list[dict[str, Any]] = field(default_factory=list)  # For the caller's log handlers.
 
     @property

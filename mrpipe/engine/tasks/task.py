@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import copy_context
-from dataclasses import dataclass
-from time import perf_counter
+from dataclasses import dataclass, field
+from threading import get_ident
+from time import perf_counter, time
 
+from mrpipe.code.markers import this_process
 from mrpipe.code.pickled import Pickled, callers_program
 from mrpipe.engine import context
 from mrpipe.engine.collector import FewFullCollections
@@ -15,6 +17,7 @@ from mrpipe.engine.failures import Failed, Failure, Rank, caught
 from mrpipe.engine.tasks.native_threads import one_native_thread
 from mrpipe.engine.tasks.report import Report, TaskContext, Tick
 from mrpipe.engine.tasks.settings import Settings
+from mrpipe.engine.timeline import Turn
 from mrpipe.errors import MrpipeError
 
 
@@ -38,6 +41,10 @@ class Task:
     units: int
     tick: Tick | None = None
     settings: Settings | None = None
+    #: Whether it has been submitted before.
+    again: bool = False
+    #: For the timeline. An executor adds to these the attempts that end in no report.
+    turns: list[Turn] = field(default_factory=list)
 
     def __call__(self) -> Report:
         return copy_context().run(self._run)
@@ -68,4 +75,5 @@ class Task:
         except Exception as error:  # Not foreseen, so its traceback is kept whole.
             report.failure = Failure(error, self.phase, order=self.earliest_rank[1])
         report.seconds = perf_counter() - start
+        report.worker, report.ended = (this_process(), get_ident()), time()
         return report

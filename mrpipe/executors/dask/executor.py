@@ -123,7 +123,7 @@ class Dask(Executor):
         # Tasks are longer on a large cluster, since one scheduler and one caller handle them all.
         task_seconds = max(0.5, self.workers / _TASKS_A_SECOND)
         memory = self.memory or link.memory // 2 or None
-        return Resources(memory, self.store or WorkerMemory(link), task_seconds)
+        return Resources(memory, self.store or WorkerMemory(link, memory or 2**30), task_seconds)
 
     def pack(self, functions: object) -> Pickled:
         return for_workers(functions, local=self._is_local)

@@ -151,6 +151,10 @@ async def hold(client: str, run_store: str, data: bytes, dask_worker: Any) -> in
     return await extension_of(dask_worker).put(client, run_store, data)
 
 
+def held(numbers: Sequence[int], dask_worker: Any) -> list[int]:
+    return [number for number in numbers if (NAME, number) in dask_worker.data]
+
+
 def drop(client: str, tokens: Collection[str], dask_worker: Any) -> None:
     extension_of(dask_worker).drop(client, tokens)
 

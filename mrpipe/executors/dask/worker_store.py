@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from toolz import groupby
 
+from mrpipe.engine.scheduling.lineage import OnWorkers
 from mrpipe.errors import LostBlockError, WorkerError
-from mrpipe.executors.dask.extension import NAME, extension_of, hold, on_loop
+from mrpipe.executors.dask.extension import NAME, extension_of, held, hold, on_loop
 from mrpipe.stores.store import RunStore, Store
 from mrpipe.text import show
 
@@ -36,17 +37,19 @@ class WorkerMemory(Store):
     """The default store on Dask: the memory of the workers."""
 
     link: Link
+    spare: int
 
     def open(self) -> RunStore:
-        return _FromCaller(self.link, self.link.own(os.urandom(16).hex()))
+        return _FromCaller(self.link, self.link.own(os.urandom(16).hex()), self.spare)
 
 
 @dataclass(frozen=True)
-class _FromCaller(RunStore):
+class _FromCaller(OnWorkers):
     """The store as the caller uses it: through the scheduler, which may be all that it reaches."""
 
     link: Link
     token: str
+    spare: int
 
     def put(self, data: bytes) -> Name | bytes:
         return self.link.call(self._put(data))
@@ -54,6 +57,10 @@ class _FromCaller(RunStore):
     def get(self, names: Sequence[Name]) -> Iterator[bytes]:
         for batch in _batches(names):
             yield from self.link.call(_fetch(batch, self._ask, self.link.client.scheduler))
+
+    def has(self, names: Sequence[Name]) -> list[bool]:
+        there = self.link.call(self._held(dict(_by_worker(names))))
+        return [number in there for _, number, _ in names]
 
     def delete(self, names: Sequence[Name]) -> None:
         self.link.clean_up_later(self._delete(names))
@@ -76,6 +83,16 @@ class _FromCaller(RunStore):
             if isinstance(number := answers[address], int):
                 return address, number, len(data)
         return data
+
+    async def _held(self, numbers: dict[str, list[int]]) -> set[int]:
+        async def ask(address: str, some: list[int]) -> Any:
+            return (await self.link.on_workers(held, some, workers=[address]))[address]
+
+        alive, scheduler = await self.link.client.scheduler.ncores(), self.link.client.scheduler
+        asked = (_answers({at: ask(at, numbers[at])}, scheduler) for at in numbers if at in alive)
+        found = await asyncio.gather(*asked, return_exceptions=True)
+        answers = (answer for each in found if isinstance(each, dict) for answer in each.values())
+        return {number for answer in answers if isinstance(answer, list) for number in answer}
 
     async def _delete(self, names: Sequence[Name]) -> None:
         alive = await self.link.client.scheduler.ncores()
@@ -116,7 +133,20 @@ class _FromTask(RunStore):
 
 async def _fetch(names: Sequence[Name], read: Read, scheduler: Any) -> list[bytes]:
     """Those blocks, with one request to each worker, all at once."""
-    asked = {at: asyncio.ensure_future(read(at, numbers)) for at, numbers in _by_worker(names)}
+    answers = await _answers(
+        {at: read(at, numbers) for at, numbers in _by_worker(names)}, scheduler
+    )
+    unread = {address: memoryview(answer["data"]) for address, answer in answers.items()}
+    blocks = []
+    for address, _, size in names:
+        blocks.append(bytes(unread[address][:size]))
+        unread[address] = unread[address][size:]
+    return blocks
+
+
+async def _answers(requests: dict[str, Awaitable[Any]], scheduler: Any) -> dict[str, Any]:
+    """What each worker answers. If one cannot, its blocks are lost."""
+    asked = {at: asyncio.ensure_future(request) for at, request in requests.items()}
     try:
         # Dask would try to reach a dead worker for half a minute. The scheduler knows sooner.
         pause = 0.25
@@ -125,25 +155,20 @@ async def _fetch(names: Sequence[Name], read: Read, scheduler: Any) -> list[byte
             for address, request in asked.items():
                 if address not in alive and not request.done():
                     raise _lost(address, "it has left the cluster")
-        unread = {address: _joined(address, request) for address, request in asked.items()}
+        return {address: _answer(address, request) for address, request in asked.items()}
     finally:
         for request in asked.values():
             if not request.cancel():
                 with suppress(asyncio.CancelledError):
                     request.exception()  # Or asyncio would log it.
-    blocks = []
-    for address, _, size in names:
-        blocks.append(bytes(unread[address][:size]))
-        unread[address] = unread[address][size:]
-    return blocks
 
 
-def _joined(address: str, request: asyncio.Future[Any]) -> memoryview:
+def _answer(address: str, request: asyncio.Future[Any]) -> Any:
     if (error := request.exception()) is not None:
         raise _lost(address, show(error))
     if request.result() is None:
         raise _lost(address, "it no longer has them")
-    return memoryview(request.result()["data"])
+    return request.result()
 
 
 def _lost(address: str, cause: str) -> LostWorkerError:

@@ -154,7 +154,7 @@ class _Supervisor(Slot):
         return True
 
     def close(self) -> None:
-        self._retire(seconds=1 if self._caller_environment else 0)
+        self._retire(seconds=10 if self._caller_environment else 0)
 
     def _attempt(self, task: Task, caller_environment: CallerEnvironment) -> Report:
         try:
