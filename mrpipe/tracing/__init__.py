@@ -2,6 +2,7 @@
 
 model.py            what a trace holds
 recording.py        runs the job and links its steps; `stage_recording.py` looks inside a stage
+sorting.py          the same for `sort_by`, as `joining.py` and `concurrent.py` are for their steps
 rounding.py         whether a combiner changed an output, or only rounded it
 partitions.py       which reducer gets which key
 excerpts.py         which part of a trace to show, with each value shortened by `brief.py`
@@ -21,7 +22,7 @@ from mrpipe.jobs.job import Step, chained, describe, plan_of
 from mrpipe.plan.stages import Stage
 from mrpipe.plan.validation import check_function
 from mrpipe.text import counted, show
-from mrpipe.tracing import joining, page, sorting  # noqa: F401  (Two register nodes.)
+from mrpipe.tracing import concurrent, joining, page, sorting  # noqa: F401  (Three register nodes.)
 from mrpipe.tracing.brief import clipped
 from mrpipe.tracing.model import Item, StepTrace, origins
 from mrpipe.tracing.partitions import Partitioner, by_hash, partitioned
