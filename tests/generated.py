@@ -54,7 +54,7 @@ class LikeOne:
     """Equal to 1 by rules of its own, so no hash of builtin types can place it."""
 
     def __eq__(self, other):
-        return isinstance(other, LikeOne) or (type(other) in (int, float, bool) and other == 1)
+        return isinstance(other, LikeOne) or (isinstance(other, int | float) and other == 1)
 
     def __hash__(self):
         return 1
