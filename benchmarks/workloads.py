@@ -18,7 +18,7 @@ from uuid import UUID
 from toolz import identity
 
 import mrpipe
-from benchmarks import inputs, plain, tuned
+from benchmarks import assorted, inputs, joins, plain, sorting, tuned
 from benchmarks.inputs import EVENTS_CSV, EVENTS_JSONL, EVENTS_TEXT, typed_csv
 from benchmarks.plain import Form
 from benchmarks.workload import DICT, FILES, OTHER, Output, Workload
@@ -374,9 +374,12 @@ WORKLOADS = {
     **READERS,
     **WRITERS,
     **COMPOSED,
+    **assorted.WORKLOADS,
     # In this order, the folds on a dict follow one another and share one copy of it.
     **dict(sorted(fold_workloads(), key=lambda item: item[1].kind == DICT)),
     **dict(key_workloads()),
     **tuned.WORKLOADS,
+    **joins.WORKLOADS,
+    **sorting.WORKLOADS,
     **COMMAND_LINE,
 }

@@ -111,7 +111,6 @@ class SizeEstimator:
         self.limit = limit
         self.stride = None if limit is None else 1
         self.weight = 0
-        self.last_size = 0
         self._last: Any = None
         self._large: dict[int, object] = {}
 
@@ -119,7 +118,7 @@ class SizeEstimator:
         """Count items like `sample`, and say whether the limit is reached. If so, start anew."""
         if self.limit is None or self.stride is None:
             return False
-        size = self.last_size = 8 if sample is self._last else 8 + self._weigh(sample)
+        size = 8 if sample is self._last else 8 + self._weigh(sample)
         self._last = sample
         # Odd, so that the samples do not keep step with a mapper that emits in twos.
         longest = min(max(self.limit >> 16, 31), 1021, self.limit // (16 * size))

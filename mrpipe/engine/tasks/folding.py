@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import Any
 
 from mrpipe.engine.failures import Failed, caught
-from mrpipe.engine.memory import ROW_BYTES, SizeEstimator
+from mrpipe.engine.memory import ROW_BYTES, SizeEstimator, weigh
 from mrpipe.engine.tasks.grouping import Combining, Gatherer
 from mrpipe.engine.tasks.map_side import Groups, MapSide, Tally, key_weight
 from mrpipe.engine.tasks.reducing import Reduction
@@ -19,7 +19,7 @@ from mrpipe.folds.fold import Shortcut
 
 _BYTES_BETWEEN_SUMMARIES = 2**26
 _LONG_GROUP = 16
-_LARGE_VALUE = 1000
+_LARGE_VALUE = 400  # In bytes. Two such values cost more to send than to summarize.
 
 
 class Totals(Gatherer):
@@ -70,6 +70,7 @@ class Folding(Gatherer):
         self.groups: Groups = {}
         self._raw = SizeEstimator(min(side.limit or 2**62, _BYTES_BETWEEN_SUMMARIES))
         self._since_summaries = 0
+        self._sample: Any = None
         self._by_split: Combining | None = None
 
     def gather(self, pairs: Iterator[Any]) -> Gatherer:
@@ -123,6 +124,7 @@ class Folding(Gatherer):
         """Write or summarize, if it is time. `heavy` says that the values take many bytes."""
         groups, estimator = self.groups, self.estimator
         self._since_summaries += len(selected)
+        self._sample = selected[-1]
         keys_weight = new_keys and estimator.limit and new_keys * (ROW_BYTES + key_weight(groups))
         if estimator.add(len(selected), selected[-1], keys_weight or 0):
             self.flush()
@@ -133,7 +135,7 @@ class Folding(Gatherer):
         self._since_summaries = 0
         if not self.shortcut.shrinks:
             return
-        least = 2 if self._raw.last_size > _LARGE_VALUE else _LONG_GROUP
+        least = 2 if weigh(self._sample) > _LARGE_VALUE else _LONG_GROUP
         long = {key: group for key, group in self.groups.items() if len(group) >= least}
         self.side.note_largest(long, map(len, long.values()))
         for group in long.values():
