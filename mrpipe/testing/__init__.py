@@ -7,12 +7,12 @@ answer. One such run is a trial. Start at `checking.py`, and read down:
     rules.py          which trials an input is put through, and in what order
     trials.py         a trial's conditions, and its outcome
     trial_pool.py     the fresh processes of one check
-    trial_process.py  one of them, with `transport.py` to pickle for it and `clock.py` inside it
-    trial_session.py  how it runs a trial
-    resetting.py      when it puts the job's state back, from `saved_state.py`
-    answers.py        whether two trials agree, with `closeness.py` and `jitter.py` for floats
+    trial_process.py  one of them, with `transport.py` to pickle for it and `pulse.py` to time it
+    trial_runner.py   when the job's state is put back, from `saved_state.py`
+    trial_session.py  how one trial runs, with `audit.py` around each call
+    answers.py        whether two trials agree, with `closeness.py` and `floats.py`
     examples.py       shrinking example data, as `search.py` has Hypothesis do for a strategy
-    findings.py       the error's words
+    findings.py       the error's words, with `readable.py` for its values
 
 `check_executor` is apart from all that, in `conformance.py`.
 """

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from typing import Any
 
 from mrpipe.code.pickling import loads
 from mrpipe.plan.nodes import Fanout, Plan
 from mrpipe.plan.passes import last_node
-from mrpipe.testing.closeness import OUT_OF_RANGE, Gaps, Path, gaps
-from mrpipe.testing.jitter import floats_in
-from mrpipe.testing.trials import Outcome, Output, Trial
+from mrpipe.testing.closeness import Gaps, Path, gaps
+from mrpipe.testing.trials import Outcome, Trial
 
 Equal = Callable[[Any, Any], object]
 
-#: Between two runs of the job. More rounding than this is measured, by `Comparer._rounding`.
+#: Between two runs of the job. More rounding than this is measured, by `_is_rounding`.
 TIGHT = 1e-13
 #: Between the job and a model, which may use another formula.
 LOOSE = 1e-9
 
-_JITTERS = 5
+#: The rules whose trials change the order of arithmetic, and the functions in which they do.
+SUSPECTS = {
+    "combiner": ("combiner", "fold"),
+    "order": ("reducer", "fold", "step"),
+    "batch": ("batch function",),
+}
+
+_NUDGES = 24
 _SAFETY = 16
-_SUBNORMAL = 1e-307
 
 
 class Answer:
@@ -34,7 +39,7 @@ class Answer:
     def __init__(self, trial: Trial, run: Callable[[Trial], Outcome]) -> None:
         self.trial, self._run = trial, run
         self.outcome = run(trial)
-        self._jittered: dict[tuple[int, bool], Answer] = {}
+        self._nudged: dict[int, Answer] = {}
 
     @cached_property
     def value(self) -> Any:
@@ -48,21 +53,22 @@ class Answer:
         """A long sum may round the same way at every step."""
         return max(TIGHT, self.outcome.most_pairs * sys.float_info.epsilon)
 
-    def has_floats(self) -> bool:
-        """Whether any float passed from one function to the next."""
-        return self.jittered(0, False).outcome.floats[1] > 0
+    def output(self, number: int | None, form: Any) -> Any:
+        """The pairs of one function in this `form`, or its exception. None stands for the job."""
+        outputs = self.outcome.outputs
+        if number is None or number >= len(outputs) or (pairs := outputs[number].pairs) is None:
+            return self.value
+        try:
+            return form(loads(pairs))
+        except Exception:  # What only passes between steps in the caller need not load.
+            return None
 
-    def only_picks(self, other: Any) -> bool:
-        """Whether each float in this answer and `other` is one that the first function gave."""
-        given = [x for first in self.outcome.outputs[:1] for x in floats_in(loads(first.pairs))]
-        known = {x for x in given if isinstance(x, float)}
-        return all(isinstance(x, float) and x in known for x in floats_in([self.value, other]))
-
-    def jittered(self, seed: int, spare_round: bool) -> Answer:
-        if (jitter := (seed, spare_round)) not in self._jittered:
-            trial = replace(self.trial, jitter=jitter, audited=False, engine_split=0)
-            self._jittered[jitter] = Answer(trial, self._run)
-        return self._jittered[jitter]
+    def nudged(self) -> Iterator[Answer]:
+        """Runs like this one, with every float moved by a few last places between functions."""
+        for seed in range(1, _NUDGES + 1):
+            if seed not in self._nudged:
+                self._nudged[seed] = Answer(Trial(nudge=seed), self._run)
+            yield self._nudged[seed]
 
 
 @dataclass(frozen=True)
@@ -72,94 +78,91 @@ class Comparer:
     job: object
     equal: Equal | None
 
-    def agree(self, a: Answer, b: Answer, ordered: bool = True) -> bool:
-        if a.outcome.result is not None and a.outcome.result == b.outcome.result:
+    def agree(self, base: Answer, other: Answer, rule: str) -> bool:
+        """Rounding can explain a difference only if the arithmetic was done in another order."""
+        if base.outcome.result is not None and base.outcome.result == other.outcome.result:
             return True
-        found = self.gaps(a.value, b.value, a.tolerance, ordered)
-        return not found or (self.equal is None and self._rounding(found, a, b, ordered))
+        tolerance = 0 if rule == "nondeterministic" else base.tolerance
+        if not self.gaps(base.value, other.value, tolerance, ordered=rule != "order"):
+            return True
+        rule = "combiner" if other.trial.sizes else rule
+        return self.equal is None and rule in SUSPECTS and _is_rounding(base, other, rule)
 
-    def matches(self, answer: Answer, expected: dict[Any, Any]) -> bool:
-        """Whether the job gives the model's dict, in any order."""
-        found = self.gaps(answer.value, expected, LOOSE, ordered=False)
-        return not found or (self.equal is None and not self._beyond_noise(found, answer, expected))
+    def matches(self, answer: Answer, expected: dict[Any, Any], ordered: bool) -> bool:
+        """Whether the job gives the model's dict."""
+        found = self.gaps(answer.value, expected, LOOSE, ordered)
+        if not found or self.equal is not None or inf in found.values():
+            return not found
+        return not beyond_noise(found, answer.value, (each.value for each in answer.nudged()))
 
     def gaps(self, a: Any, b: Any, tolerance: float, ordered: bool) -> Gaps:
         """Paths begin with the key. The empty path stands for the keys as a whole."""
         if not (isinstance(a, dict) and isinstance(b, dict)):
-            return {} if type(a) is type(b) else {(): math.inf}
+            return _gaps(a, b, tolerance)
         if a.keys() != b.keys() or (ordered and not _in_order(a, b, getattr(self.job, "plan", ()))):
-            return {(): math.inf}
+            return {(): inf}
         if self.equal is None:
             return gaps(a, b, tolerance)
-        return {(key,): math.inf for key in a if not _holds(self.equal(a[key], b[key]))}
+        return {(key,): inf for key in a if not is_true(self.equal(a[key], b[key]))}
 
-    def _rounding(self, found: Gaps, a: Answer, b: Answer, ordered: bool) -> bool:
-        """Whether rounding alone explains the gaps.
 
-        No fixed tolerance can say: a sum that cancels is all error, and `round` or a ranking turns
-        the last bit into another answer. So run both again with their floats moved by a few last
-        places, and see how far the answers move.
-        """
-        if any(not isinstance(x.value, dict | ArithmeticError | ValueError) for x in (a, b)):
-            return False
-        found = self._beyond_noise(self._beyond_noise(found, b, a.value), a, b.value)
-        if not found or not (a.has_floats() or b.has_floats()):
-            return not found
-        if b.trial.sizes and b.outcome.result and _magnified(a, b):
+def _is_rounding(base: Answer, other: Answer, rule: str) -> bool:
+    """Whether the first function that gave another output did so by rounding alone.
+
+    Later functions do not count, since `round` or a ranking turns a last bit into another answer.
+    """
+    form = dict if rule == "order" else list
+    number = first_difference(base, other, rule, base.tolerance)
+    if number is None:
+        return first_difference(base, other, rule, 0) is not None
+    ours, theirs = base.output(number, form), other.output(number, form)
+    found, runs = _gaps(ours, theirs, base.tolerance), []
+    for answer in base.nudged():
+        runs.append(answer.output(number, form))
+        left = _gaps(runs[-1], theirs, base.tolerance)  # A nudge may give the very same value.
+        found = {path: gap for path, gap in found.items() if _touches(path, left)}
+        if not (found := beyond_noise(found, ours, runs[-4:])):
             return True
-        for seed in range(4 * _JITTERS):
-            for moved, other in (a, b), (b, a):
-                left = self.gaps(
-                    moved.jittered(seed, True).value, other.value, a.tolerance, ordered
-                )
-                found = {path: gap for path, gap in found.items() if _touches(path, left)}
-                if not found:
-                    return True
-        return False
-
-    def _beyond_noise(self, found: Gaps, answer: Answer, other: Any) -> Gaps:
-        if not found or not answer.has_floats():
-            return found
-        least, greatest = answer.jittered(0, False).outcome.floats
-        if greatest > 1e30 and isinstance(other, OverflowError):
-            return {}
-        # On the way, a product may lose every digit.
-        if greatest / least > 1e100 and not answer.only_picks(other):
-            return {path: gap for path, gap in found.items() if math.isinf(gap)}
-        if greatest > 1e30 or least < 1e-30:
-            found = {p: gap for p, gap in found.items() if OUT_OF_RANGE != gap > _SUBNORMAL}
-        safety = _SAFETY * answer.tolerance / TIGHT
-        for seed in range(0, 2 * _JITTERS, 2):
-            if all(map(math.isinf, found.values())):
-                break
-            up, down = (
-                self.gaps(answer.value, answer.jittered(each, False).value, 0, ordered=False)
-                for each in (seed, seed + 1)
-            )
-            # Noise shows both ways. A jump one way only is a limit that a float sits on.
-            noise = {path: min(up.get(path, 0), down.get(path, 0)) for path in found}
-            found = {p: gap for p, gap in found.items() if not gap / safety <= noise[p] < math.inf}
-        return found
+    return False
 
 
-def _magnified(a: Answer, b: Answer) -> bool:
-    """Whether the combiners agreed within rounding, and a later function made much of that."""
-    first = next(differing_outputs(a, b), None)
-    return first is None or first.role not in ("combiner", "fold")
+def beyond_noise(found: Gaps, value: Any, nudged: Iterable[Any]) -> Gaps:
+    """The gaps that are far wider than the moves of `value` in nudged runs.
+
+    No fixed tolerance could say, since a sum that cancels is all error. Rounding moves a number by
+    many amounts, and a limit that a float sits on moves it by one. So the largest does not count.
+
+    >>> beyond_noise({(0,): 2.0, (1,): 2.0}, [0.0, 0.0], [[1.0, 2.0], [-3.0, 2.0], [4.0, 0.0]])
+    {(1,): 2.0}
+    """
+    moves = [_gaps(value, each, 0) for each in nudged]
+
+    def noise(path: Path) -> float:
+        sizes = {float(f"{each.get(path, 0):.2g}") for each in moves}
+        return sorted([0, 0, *sizes])[-2]
+
+    return {path: gap for path, gap in found.items() if gap / _SAFETY > noise(path) or gap == inf}
 
 
-def differing_outputs(a: Answer, b: Answer, ordered: bool = True) -> Iterator[Output]:
-    """The outputs of `b` that differ from those of `a` by more than rounding."""
-    form: Any = list if ordered else dict
-    for ours, theirs in zip(a.outcome.outputs, b.outcome.outputs):
-        try:
-            if ours.pairs == theirs.pairs:
-                continue
-            found = gaps(form(loads(ours.pairs)), form(loads(theirs.pairs)), a.tolerance)
-        except Exception:  # What only passes between steps in the caller need not load.
-            continue
-        if found:
-            yield theirs
+def first_difference(a: Answer, b: Answer, rule: str, tolerance: float) -> int | None:
+    """The number of the first output that differs, of the functions that can break this rule."""
+    form = dict if rule == "order" else list
+    for number, (ours, theirs) in enumerate(zip(a.outcome.outputs, b.outcome.outputs)):
+        if ours.pairs != theirs.pairs and _gaps(
+            a.output(number, form), b.output(number, form), tolerance
+        ):
+            if rule not in SUSPECTS or theirs.role in SUSPECTS[rule]:
+                return number
+            if rule != "order":  # It has made much of a last bit, and so all after it differ.
+                return None
+    return None
+
+
+def _gaps(a: Any, b: Any, tolerance: float) -> Gaps:
+    """Two exceptions agree if they are of one type."""
+    if isinstance(a, BaseException) or isinstance(b, BaseException):
+        return {} if type(a) is type(b) else {(): inf}
+    return gaps(a, b, tolerance)
 
 
 def _touches(path: Path, found: Gaps) -> bool:
@@ -168,7 +171,7 @@ def _touches(path: Path, found: Gaps) -> bool:
     )
 
 
-def _holds(verdict: Any) -> bool:
+def is_true(verdict: Any) -> bool:
     """`equal=operator.eq` gives an array for arrays."""
     return bool(verdict.all() if hasattr(verdict, "all") else verdict)
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 import io
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from types import GeneratorType
@@ -15,8 +17,12 @@ from mrpipe.code.pickled import PER_WORKER
 from mrpipe.code.snapshots import Snapshot
 from mrpipe.errors import RuleError
 from mrpipe.folds.fold import Fold, Shortcut
+from mrpipe.plan.batches import Batched
+from mrpipe.plan.joining import Lookup
 from mrpipe.plan.keys import check_key
-from mrpipe.plan.stages import Map, Pair, Stage, pairs_of
+from mrpipe.plan.sorting import SortStage
+from mrpipe.plan.stages import Map, Pair, Stage, pairs_of, returns_value
+from mrpipe.testing.readable import readable
 from mrpipe.text import printable, show, users_function, where_is
 
 
@@ -33,6 +39,12 @@ class UserFunction(NamedTuple):
         return printable(f"{self.role} {where_is(function)}")
 
 
+def role_of(stage: Stage) -> str:
+    """What a user calls the function in this stage's `map`."""
+    roles = {Batched: "batch function", Lookup: "join key", SortStage: "sort key"}
+    return roles.get(type(stage), "mapper")
+
+
 class _Emitted(NamedTuple):
     """A value as it was when a function handed it on."""
 
@@ -42,9 +54,9 @@ class _Emitted(NamedTuple):
     def verify(self) -> None:
         if self.snapshot.changed():
             raise RuleError(
-                f"A value changed after the {self.by} emitted it: {show(self.snapshot.before())} "
-                f"became {show(self.snapshot.value)}. Another process would get it as it was, and "
-                "this one as it is. Build a new value each time, or emit a copy.",
+                f"A value changed after the {self.by} emitted it: {_became(self.snapshot)} Another "
+                "process would get it as it was, and this one as it is. Build a new value each "
+                "time, or emit a copy.",
                 rule="changed-after-emit",
             )
 
@@ -65,7 +77,7 @@ class Audit:
             reduce = partial(self._reduce, UserFunction("reducer", reduce))
         if combine is not None:
             combine = partial(self._reduce, UserFunction("combiner", combine))
-        map = partial(self._map, UserFunction("mapper", stage.map), stage.map)
+        map = partial(self._map, UserFunction(role_of(stage), stage.map), stage.map)
         self.stage = replace(stage, map=map, reduce=reduce, combine=combine)
         self._recent: list[_Emitted] = []
         self._older: list[_Emitted] = []
@@ -154,11 +166,35 @@ class Audit:
 def check_unchanged(given: Snapshot | None, by: UserFunction) -> None:
     if given is not None and given.changed():
         raise RuleError(
-            f"The {by} changed its input: {show(given.before())} became {show(given.value)}. In "
-            "one process, whoever else holds that value would see it. Change a copy, or build a "
-            "new value.",
+            f"The {by} changed its input: {_became(given)} In one process, whoever else holds "
+            "that value would see it. Change a copy, or build a new value.",
             rule="changed-input",
         )
+
+
+def _became(snapshot: Snapshot) -> str:
+    before, after = readable(snapshot.before()), readable(snapshot.value)
+    return f"{before}\nbecame{after}\n" if "\n" in before + after else f"{before} became {after}."
+
+
+def check_returns(by: UserFunction) -> None:
+    """Raise if a mapper or reducer that gave nothing has no way to give anything."""
+    function = inspect.unwrap(users_function(by.function))
+    if not inspect.isfunction(function) or inspect.isgeneratorfunction(function):
+        return
+    code, source = function.__code__, ""
+    is_lambda = code.co_name == "<lambda>"
+    if by.role == "mapper":
+        prints = "print" in code.co_names or "stdout" in code.co_names
+        if code.co_names[:1] == ("print",) if is_lambda else prints and not returns_value(code):
+            fix = "Write `yield key, value` in place of print(key, value)."
+            raise RuleError(f"The {by} prints, and emits nothing. {fix}", rule="shape")
+    elif not is_lambda and not returns_value(code) and (code.co_names or code.co_nlocals > 2):
+        with suppress(OSError):
+            source = inspect.getsource(function)
+        if not re.search(r"\breturn None\b", source):
+            fix = "Return the key's result. If None is meant, write `return None`."
+            raise RuleError(f"The {by} returns nothing, so each result is None. {fix}", "shape")
 
 
 def lazy_result(lazy: object, by: UserFunction | str) -> RuleError:

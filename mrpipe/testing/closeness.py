@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import cmath
 import math
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from decimal import Decimal
@@ -19,9 +18,6 @@ from mrpipe.code.users_code import has_pickle_hooks, is_users
 Path = tuple[Any, ...]
 Gaps = dict[Path, float]
 
-#: The gap between two numbers of which one may have overflowed or underflowed, and the other not.
-OUT_OF_RANGE = sys.float_info.max
-
 _Children = list[tuple[Any, Any, Any]]
 
 
@@ -29,9 +25,13 @@ def gaps(a: Any, b: Any, tolerance: float) -> Gaps:
     """Each place where they differ: by a distance if they hold floats there, or else by infinity.
 
     >>> gaps([0.1 + 0.2, math.nan, 1.0, "a"], [0.3, math.nan, 1.5, "b"], 1e-13)
-    {(3,): inf, (2,): 0.5}
+    {(2,): 0.5, (3,): inf}
     """
-    found: Gaps = {}
+    return {path: gap for path, gap, _, _ in differences(a, b, tolerance)}
+
+
+def differences(a: Any, b: Any, tolerance: float) -> Iterator[tuple[Path, float, Any, Any]]:
+    """Those places in order, each with its gap and what the two values hold there."""
     pending: _Children = [((), a, b)]
     seen = {}
     while pending:
@@ -40,13 +40,12 @@ def gaps(a: Any, b: Any, tolerance: float) -> Gaps:
             continue
         if isinstance(a, Number) and isinstance(b, Number):
             if gap := _distance(a, b, tolerance):
-                found[path] = gap
+                yield path, gap, a, b
         elif (children := _children(a, b, tolerance)) is None:
-            found[path] = math.inf
+            yield path, math.inf, a, b
         elif children:
             seen[id(a), id(b)] = a, b
-            pending += [((*path, step), x, y) for step, x, y in children]
-    return found
+            pending += [(path if at is ... else (*path, at), x, y) for at, x, y in children[::-1]]
 
 
 def _equal(a: Any, b: Any) -> bool:
@@ -64,11 +63,13 @@ def _distance(a: Any, b: Any, tolerance: float) -> float:
     try:
         if not type(a) is type(b) is Decimal:
             a, b = complex(a), complex(b)
-        if not (cmath.isfinite(a) and cmath.isfinite(b)):
-            return OUT_OF_RANGE
         gap, size = float(abs(a - b)), float(max(abs(a), abs(b)))
     except (ArithmeticError, TypeError, ValueError):
-        return OUT_OF_RANGE
+        return math.inf
+    if not math.isfinite(gap):
+        return math.inf
+    if tolerance and gap < sys.float_info.min:  # Floats this small have lost their digits.
+        return 0
     # A half-precision float is coarse, but not so coarse that any two are close.
     return 0 if gap <= min(tolerance * coarseness, 0.01) * size else gap
 
@@ -85,10 +86,15 @@ def _coarseness(number: Any) -> float:
 
 
 def _children(a: Any, b: Any, tolerance: float) -> _Children | None:
-    """The parts that are left to compare, or None if the two differ as wholes."""
+    """The parts that are left to compare, or None if the two differ as wholes.
+
+    Each comes after its key or index. That is `...` for the same value in another form.
+    """
     numpy = sys.modules.get("numpy")
     if numpy and (isinstance(a, numpy.ndarray) or isinstance(b, numpy.ndarray)):
         return _cells(numpy, a, b)
+    if isinstance(a, OrderedDict) and isinstance(b, OrderedDict) and list(a) != list(b):
+        return [(..., list(a.items()), list(b.items()))]
     if isinstance(a, Mapping) and isinstance(b, Mapping):
         if a.keys() == b.keys():
             return [(key, value, b[key]) for key, value in a.items()]
@@ -102,22 +108,22 @@ def _children(a: Any, b: Any, tolerance: float) -> _Children | None:
         return []
     if type(a) is not type(b) or isinstance(a, str | bytes | type):
         return None
-    return [("parts", _parts(a), _parts(b))]
+    return [(..., _parts(a), _parts(b))]
 
 
 def _cells(numpy: Any, a: Any, b: Any) -> _Children | None:
     try:
         if numpy.ma.isMaskedArray(a) or numpy.ma.isMaskedArray(b):
-            return [("cells", a.tolist(), b.tolist())]
+            return [(..., a.tolist(), b.tolist())]
         a, b = numpy.asarray(a), numpy.asarray(b)
         if a.shape != b.shape:
             return None
         if a.dtype == object or b.dtype == object or a.dtype.names:
-            return [("cells", a.tolist(), b.tolist())]
-        unequal = numpy.flatnonzero((a != b) & ((a == a) | (b == b)))
+            return [(..., a.tolist(), b.tolist())]
+        unequal = numpy.argwhere((a != b) & ((a == a) | (b == b)))
     except (AttributeError, TypeError, ValueError):
         return None
-    return [(int(i), a.flat[i], b.flat[i]) for i in unequal]
+    return [(at[0] if len(at) == 1 else at, a[at], b[at]) for at in map(tuple, unequal.tolist())]
 
 
 def _matched(left: list[Any], right: list[Any], tolerance: float) -> _Children | None:
@@ -137,7 +143,7 @@ def _parts(value: Any) -> Any:
     kind = type(value)
     library = kind.__module__.partition(".")[0]
     if library == "pandas" and hasattr(value, "axes"):
-        return [list(axis) for axis in value.axes], value.to_numpy()
+        return {"labels": [list(axis) for axis in value.axes], ...: value.to_numpy()}
     if library == "pyarrow" and hasattr(value, "to_pylist"):
         return value.to_pylist()
     if library == "scipy" and hasattr(value, "toarray"):

@@ -32,7 +32,7 @@ class Example:
 
     @classmethod
     def of(cls, data: Any, job: object) -> Example:
-        joined = _joins(getattr(job, "plan", ())) and isinstance(data, Mapping)
+        joined = takes_sides(getattr(job, "plan", ())) and isinstance(data, Mapping)
         rows = []
         holders = {}
         for name, side in data.items() if joined else [(None, data)]:
@@ -109,9 +109,9 @@ def _fewer(rows: list[Any]) -> Iterator[list[Any]]:
             yield from map(list, combinations(rows, size))
 
 
-def _joins(plan: Plan) -> bool:
+def takes_sides(plan: Plan) -> bool:
     """Whether this plan takes `{name: data}`."""
     first = first_node(plan)
     if isinstance(first, Fanout):
-        return bool(first.parts) and all(_joins(branch) for _, branch in first.parts)
+        return bool(first.parts) and all(takes_sides(branch) for _, branch in first.parts)
     return isinstance(first, Cogroup)

@@ -97,10 +97,17 @@ def sendable(functions: object) -> Pickled:
         pickled.open()
     except SerializationError as error:
         raise RuleError(str(error), rule="unpicklable") from None
+    stage = f"The stage {printable(getattr(functions, 'name', ''))}"
+    mocks = sys.modules.get("unittest.mock")
+    for mock in find_within(functions, mocks.NonCallableMock) if mocks else ():
+        raise RuleError(
+            f"{stage} holds {show(mock)}, whose copy would record its calls where nobody sees "
+            "them. Use a plain function in its place.",
+            rule="unpicklable",
+        )
     # cloudpickle sends the text of a file that is open for reading, so each copy reads it anew.
     for file in find_within(functions, io.TextIOWrapper):
         if file not in (sys.stdout, sys.stderr):
-            stage = f"The stage {printable(getattr(functions, 'name', ''))}"
             raise RuleError(
                 f"{stage} holds the open file {show(getattr(file, 'name', file))}, which workers "
                 f"cannot share. Read it beforehand. Or else: {PER_WORKER}.",

@@ -8,12 +8,11 @@ from typing import Any
 
 from mrpipe.engine.failures import add_note
 from mrpipe.errors import RuleError
-from mrpipe.testing.answers import LOOSE, TIGHT, Answer, Comparer, differing_outputs
+from mrpipe.testing.answers import LOOSE, TIGHT, Answer, Comparer, first_difference
+from mrpipe.testing.closeness import differences
+from mrpipe.testing.readable import readable
 from mrpipe.testing.trials import Outcome, Trial
-from mrpipe.text import printable, show
-
-_WIDTH = 500
-_SUSPECTS = {"combiner": ("combiner", "fold"), "order": ("reducer", "fold", "step")}
+from mrpipe.text import printable_lines, show
 
 # For each rule that takes two runs to see: what is wrong, what the first run was, and the lesson.
 _LESSONS = {
@@ -52,15 +51,22 @@ _LESSONS = {
         "The answer depends on the process that computes it.",
         "in a process with PYTHONHASHSEED=1",
         "The order of a set, hash() of text, id(), the process number, and whatever a module "
-        "computes on import or caches later all differ from worker to worker. Use sorted(...) "
-        "before you walk, print or pick from a set, and hashlib or zlib.crc32 in place of hash().",
+        "computes on import or caches later all differ from process to process, as may the time "
+        "zone and the locale. Use sorted(...) before you walk, print or pick from a set, and "
+        "hashlib or zlib.crc32 in place of hash(). Name the zone and the encoding.",
     ),
     "copy": (
         "The job can tell a value from its copy.",
         "on the original objects",
         "Workers get pickled copies of functions and values, so equal objects may or may not be "
-        "the same one. Compare with == and not with `is` or id(), use None or an Enum in place of "
-        "a bare object() as a marker, and let __getstate__ keep every field that is read.",
+        "the same one. Compare with == and not with `is` or id(), and let __getstate__ keep every "
+        "field that is read.",
+    ),
+    "batch": (
+        "A value's result depends on the other values in its batch.",
+        "in full batches",
+        "Where a batch ends depends on how the input is stored, so map_batches must give each "
+        "value what it would get alone. Compute a mean or a scale first, with using(...).",
     ),
     "order": (
         "The answer depends on the order of the input.",
@@ -89,32 +95,51 @@ class Finding:
     answers: tuple[Any, ...] = ()
     differing: tuple[Any, ...] = ()  # The keys whose values differ.
     error: BaseException | None = None
+    cause: BaseException | None = None
     family: str | None = None  # Of the trials that found it, if it took more than the first.
 
     def exception(self, data: Any) -> BaseException:
         """What to raise, given the smallest input."""
         if self.error is not None:
-            add_note(self.error, f"mrpipe: the smallest input on which {self.rule}: {_full(data)}")
+            add_note(
+                self.error, f"mrpipe: the smallest input on which {self.rule}: {readable(data)}"
+            )
             return self.error
         title, _, lesson = _LESSONS.get(self.rule, ("", "", ""))
-        rows = [("rule", self.rule), ("where", self.where), ("smallest input", _full(data))]
-        rows += zip(self.labels, self._answers())
-        table = "\n".join(f"  {label}: {text}" for label, text in rows if text)
+        rows = [("rule", self.rule), ("where", self.where), ("smallest input", readable(data))]
+        rows += [*zip(self.labels, self._answers()), ("first difference", self._difference())]
+        table = "\n".join(f"  {label}: {text}" for label, text in rows if text).replace(
+            ": \n", ":\n"
+        )
         text = "\n\n".join(filter(None, [self.message or title, table, fill(lesson, 96)]))
         error = RuleError(text, self.rule, data, self.answers)
-        error.__cause__ = next((a for a in self.answers if isinstance(a, BaseException)), None)
+        error.__cause__ = next(
+            (a for a in self.answers if isinstance(a, BaseException)), self.cause
+        )
         return error
 
     def _answers(self) -> list[str]:
         """In full if they are short, or else only the keys that differ."""
         texts = [
-            f"raises {show(a)}" if isinstance(a, BaseException) else _full(a) for a in self.answers
+            f"raises {show(a)}" if isinstance(a, BaseException) else readable(a)
+            for a in self.answers
         ]
         if self.differing and max(map(len, texts)) > 120:
             parts = [{k: a[k] for k in self.differing[:3] if k in a} for a in self.answers]
             if any(len(part) < len(whole) for part, whole in zip(parts, self.answers)):
-                return [f"{_full(part)}, among other keys" for part in parts]
+                return [f"{readable(part)}, among other keys" for part in parts]
         return texts
+
+    def _difference(self) -> str:
+        """Where two answers first differ, if they are too long to see that at a glance."""
+        if self.differing and any(
+            len(readable(a)) > 80 or "\n" in readable(a) for a in self.answers
+        ):
+            parts = ({k: a[k] for k in self.differing[:1] if k in a} for a in self.answers)
+            for path, _, a, b in differences(next(parts), next(parts), TIGHT):
+                place = "".join(f"[{show(step)}]" for step in path)
+                return place and f"at {place}, {readable(a)} against {readable(b)}"
+        return ""
 
 
 def broken(outcome: Outcome) -> Finding:
@@ -132,9 +157,10 @@ def raised(who: str, error: BaseException) -> Finding:
 
 def disagreement(rule: str, label: str, base: Answer, other: Answer, comparer: Comparer) -> Finding:
     """Two trials gave different answers. `label` describes the second."""
-    roles = _SUSPECTS.get(rule, ("mapper", "reducer", "fold", "step"))
-    outputs = differing_outputs(base, other, ordered=rule != "order")
-    first = next((output for output in outputs if output.role in roles), None)
+    number = first_difference(
+        base, other, rule, 0 if rule == "nondeterministic" else base.tolerance
+    )
+    first = None if number is None else other.outcome.outputs[number]
     where = first.where if first else other.outcome.where
     if rule == "combiner" and (first.role == "fold" if first else ", the fold " in where):
         rule, label = "fold", label.replace("combined", "summarized")
@@ -146,14 +172,25 @@ def disagreement(rule: str, label: str, base: Answer, other: Answer, comparer: C
 def mismatch(answer: Answer, expected: dict[Any, Any], comparer: Comparer) -> Finding:
     """The job's answer is not the model's."""
     got, title = answer.value, _LESSONS["model"][0]
-    for word, some, others in ("lacks", expected, got), ("has in excess", got, expected):
+    for words, some, others in (
+        ("The job lacks the keys", expected, got),
+        ("The job has keys that the model lacks:", got, expected),
+    ):
         if keys := [key for key in some if key not in others]:
-            title += f" The job {word} the keys {show(keys)}."
+            title += f" {words} {show(keys)}."
     # The model cannot say which of several stages is at fault.
     outputs = answer.outcome.outputs
     where = "; ".join(output.where for output in outputs) if len(outputs) <= 2 else ""
-    differing = _differing(got, expected, comparer, LOOSE)
+    if not (differing := _differing(got, expected, comparer, LOOSE)):
+        title += " They have the same keys in another order, and ordered=True makes that count."
     return Finding("model", title, where, ("the job", "the model"), (got, expected), differing)
+
+
+def unmet(answer: Answer, error: AssertionError | None) -> Finding:
+    """The job's answer lacks the user's own property."""
+    reason = " It returned False." if error is None else f"\n{printable_lines(str(error))}".rstrip()
+    message = f"The property in holds= does not hold.{reason}"
+    return Finding("property", message, "", ("the job",), (answer.value,), cause=error)
 
 
 def describe_cut(trial: Trial, count: int) -> str:
@@ -177,12 +214,3 @@ def _differing(a: Any, b: Any, comparer: Comparer, tolerance: float) -> tuple[An
         for key in a | b
         if key not in a or key not in b or comparer.gaps({0: a[key]}, {0: b[key]}, tolerance, False)
     )
-
-
-def _full(value: Any) -> str:
-    """Not `show`, which sorts a dict and gives four of its items."""
-    try:
-        text = printable(repr(value))
-    except Exception:
-        return show(value)
-    return text if len(text) <= _WIDTH else f"{text[:_WIDTH]}..."

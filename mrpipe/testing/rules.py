@@ -10,66 +10,96 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations, pairwise
+from itertools import chain, combinations, pairwise
 from random import Random
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mrpipe.code.introspection import find_within
 from mrpipe.code.pickling import loads
 from mrpipe.errors import UsageError
-from mrpipe.testing.answers import TIGHT, Answer, Comparer
+from mrpipe.testing.answers import TIGHT, Answer, Comparer, is_true
 from mrpipe.testing.examples import Example
-from mrpipe.testing.findings import Finding, broken, describe_cut, disagreement, mismatch, raised
-from mrpipe.testing.trial_pool import TrialPool
-from mrpipe.testing.trial_process import TrialProcess
+from mrpipe.testing.findings import (
+    Finding,
+    broken,
+    describe_cut,
+    disagreement,
+    mismatch,
+    raised,
+    unmet,
+)
+from mrpipe.testing.floats import floats_in, tamed, with_floats
+from mrpipe.testing.search import allowing_assume, is_rejection
+from mrpipe.testing.trial_runner import InCaller
 from mrpipe.testing.trials import Passes, Trial
 from mrpipe.text import show
 
+if TYPE_CHECKING:
+    from mrpipe.testing.trial_pool import TrialPool
+    from mrpipe.testing.trial_process import TrialProcess
+
 Model = Callable[[Any], Mapping[Any, Any]]
+Property = Callable[[Any, Any], object]
 
 _SMALL = 300  # Records. A larger example is varied enough to need fewer trials.
 _MORE_SEEDS = 8  # A second seed orders a set of two alike half the time, and nine 1 time in 512.
 _FEW_MORE_SEEDS = 2
 _AGAIN = "run again"
+_ARITHMETIC = ("combiner", "fold", "batch", "order", "model")
+_STATE_TRIALS = {
+    "with every call on a new worker": Trial(reset_each_call=True),
+    "with the tasks run last to first": Trial(backwards=True),
+    "on a worker that has run it before": Trial(warm=True),
+}
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The arguments of `check` that say what a right answer is, and how soon it must come."""
+
+    model: Model | None = None
+    holds: Property | None = None
+    ordered: bool = False
+    any_order: bool = False
+    timeout: float | None = None
 
 
 @dataclass(frozen=True)
 class Checker:
-    """Puts inputs of one job through its trials."""
+    """Puts inputs of one job through its trials. With no `pool`, they all run in the caller."""
 
-    pool: TrialPool
+    first: TrialProcess | InCaller
+    pool: TrialPool | None
     comparer: Comparer
-    model: Model | None
-    any_order: bool
+    wanted: Wanted
 
     def examine(self, example: Example, thorough: bool, only: str | None = None) -> Finding | None:
         """The first fault that this input shows. `only` names the one family of trials to try."""
         try:
-            data = self.pool.first.pack(example.data)
+            data = self.first.pack(example.data)
         except Exception as error:
             return Finding(
                 "unpicklable",
                 f"The input cannot be pickled for a worker ({show(error)}). Pass plain data, such "
                 "as a path in place of an open file.",
             )
-        case = _Case(self, example, data, thorough and len(example.rows) <= _SMALL)
-        return case.first_finding(only)
+        return _Case(self, example, data, thorough).first_finding(only)
 
     def suspect_seeds(self, examples: list[Example], varied: bool) -> Generator[int, None, None]:
         """Further hash seeds under which an answer seems to change.
 
         Inputs that are `varied` hold many sets, so only a set in the code needs further seeds.
         """
-        in_code = self.pool.loaded.uses_hashes
-        if varied and not in_code:
+        in_code = self.first.traits.uses_hashes
+        if self.pool is None or (varied and not in_code):
             return
 
-        def answers(process: TrialProcess, trial: Trial) -> list[Any]:
-            return [_ask(process, process.pack(each.data), trial).value for each in examples]
+        def answers(process: TrialProcess | InCaller, trial: Trial) -> list[Any]:
+            return [self.ask(process, process.pack(each.data), trial).value for each in examples]
 
         has_sets = in_code or find_within([each.rows for each in examples], set | frozenset)
         count = _MORE_SEEDS if has_sets else _FEW_MORE_SEEDS
-        usual = answers(self.pool.first, Trial())
+        usual = answers(self.first, Trial())
         differ = partial(self.comparer.gaps, tolerance=TIGHT, ordered=True)
         with closing(self.pool.quick_processes(count)) as processes:
             for process in processes:
@@ -81,54 +111,73 @@ class Checker:
                     yield process.seed
                     usual = seen  # The true job did not change, so going by value was the cause.
 
-
-def _ask(process: TrialProcess, data: bytes, trial: Trial) -> Answer:
-    return Answer(trial, partial(process.run, data=data))
+    def ask(self, process: TrialProcess | InCaller, data: bytes, trial: Trial) -> Answer:
+        return Answer(trial, partial(process.run, data=data, timeout=self.wanted.timeout))
 
 
 class _Case:
     """One input. Each of its trials is compared with `base`, the plain run."""
 
     def __init__(self, checker: Checker, example: Example, data: bytes, thorough: bool) -> None:
-        self.checker, self.example, self.data, self.thorough = checker, example, data, thorough
-        self.pool, self.comparer = checker.pool, checker.comparer
+        self.checker, self.example, self.data = checker, example, data
+        self.comparer, self.wanted, self.traits = (
+            checker.comparer,
+            checker.wanted,
+            checker.first.traits,
+        )
+        self.thorough = thorough and len(example.rows) <= _SMALL
+        self.has_memories = thorough and self.traits.has_memories
+        # The model comes first, since it may `assume()` that the job never gets this input.
+        self.expected = _called(self.wanted.model, loads(data)) if self.wanted.model else None
         self.base = self.ask(Trial(audited=True))
 
     def ask(self, trial: Trial) -> Answer:
-        return _ask(self.pool.first, self.data, trial)
+        return self.checker.ask(self.checker.first, self.data, trial)
 
     def first_finding(self, only: str | None) -> Finding | None:
         if self.base.outcome.broken:
             return broken(self.base.outcome)
         if self.base.outcome.failure:
             return self._failure()
-        families = {
+        families: dict[str, Callable[[], Iterator[Finding | None]]] = {
             "reruns": self._reruns,
             "state": self._state,
+            "memories": self._memories,
             "objects": self._objects,
             "cuts": self._cuts,
+            "batches": self._batches,
             "processes": self._processes,
             "engine": self._engine,
             "orders": self._orders,
-            "model": self._model,
+            "expectations": lambda: chain(self._model(), self._property()),
         }
         for family in families if only is None else [only]:
             if found := next(filter(None, families[family]()), None):
+                if found.rule in _ARITHMETIC and self._is_overflow(found, family):
+                    continue
                 # A coin that fell alike so far may be the true cause.
-                if only is None and family != "reruns" and found.answers:
+                if only is None and family != "reruns" and len(found.answers) == 2:
                     reruns = (self._compare("nondeterministic", _AGAIN, Trial()) for _ in range(16))
                     if chance := next(filter(None, reruns), None):
                         found, family = self._blamed_on_iterator(chance), "reruns"
                 return replace(found, family=family)
         return None
 
+    def _is_overflow(self, found: Finding, family: str) -> bool:
+        """Whether the input has huge or tiny floats, and the difference goes if they are tamed."""
+        sizes = map(abs, floats_in([value for _, _, value in self.example.rows]))
+        if self.comparer.equal or all(1e-30 < x < 1e30 for x in sizes):
+            return False
+        rows = [(side, key, with_floats(tamed, value)) for side, key, value in self.example.rows]
+        return not self.checker.examine(replace(self.example, rows=rows), self.thorough, family)
+
     def _compare(self, rule: str, label: str, trial: Trial) -> Finding | None:
         return self._differs(rule, label, self.ask(trial))
 
-    def _differs(self, rule: str, label: str, other: Answer, order: bool = True) -> Finding | None:
+    def _differs(self, rule: str, label: str, other: Answer) -> Finding | None:
         if other.outcome.broken:
             return broken(other.outcome)
-        if self.comparer.agree(self.base, other, order):
+        if self.comparer.agree(self.base, other, rule):
             return None
         return disagreement(rule, label, self.base, other, self.comparer)
 
@@ -155,21 +204,36 @@ class _Case:
 
     def _blamed_on_iterator(self, found: Finding) -> Finding:
         """State that cannot be put back looks like chance, but a new worker does not show it."""
-        if found.rule == "nondeterministic" and self.pool.loaded.holds_iterator:
+        if found.rule == "nondeterministic" and self.traits.holds_iterator:
             return replace(found, rule="hidden-state", labels=(found.labels[0], _AGAIN))
         return found
 
     def _state(self) -> Iterator[Finding | None]:
-        for label, trial in [
-            ("with every call on a new worker", Trial(reset_each_call=True)),
-            ("with the tasks run last to first", Trial(backwards=True)),
-            ("on a worker that has run it before", Trial(warm=True)),
-        ]:
+        for label, trial in _STATE_TRIALS.items():
             yield self._compare("hidden-state", label, trial)
 
+    def _memories(self) -> Iterator[Finding | None]:
+        """An earlier run may have filled what the job remembers, so that it changes no more.
+
+        The job may also need what is taken away here. So these trials are compared only with each
+        other, and only if they give a result.
+        """
+        if self.has_memories and (blank := self.ask(Trial(blank=True))).outcome.result:
+            for label, trial in _STATE_TRIALS.items():
+                other = self.ask(replace(trial, blank=True))
+                if other.outcome.result and not self.comparer.agree(blank, other, "hidden-state"):
+                    yield disagreement("hidden-state", label, blank, other, self.comparer)
+
     def _objects(self) -> Iterator[Finding | None]:
-        yield self._compare("copy", "with everything pickled on its way", Trial(objects="copied"))
+        found = self._compare("copy", "with everything pickled on its way", Trial(objects="copied"))
+        if found and found.rule == "copy":  # The copy of a set may be in another order.
+            yield from self._processes(backwards=False)
+        yield found
         yield self._compare("copy", "with equal values as one object", Trial(objects="shared"))
+
+    def _batches(self) -> Iterator[Finding | None]:
+        for size in range(1, min(self.base.outcome.largest_batch, 3)):
+            yield self._compare("batch", f"in batches of {size}", Trial(batch=size))
 
     def _cuts(self) -> Iterator[Finding | None]:
         most = self.base.outcome.largest_group
@@ -177,45 +241,72 @@ class _Case:
             rule = "copy" if trial.objects == "copied" else "combiner"
             yield self._compare(rule, describe_cut(trial, most), trial)
 
-    def _processes(self) -> Iterator[Finding | None]:
-        for process in self.pool.others:
-            label = f"in a process with PYTHONHASHSEED={process.seed}"
-            # Backwards, to show a cache that is out of the reach of `SavedState`, as in a library.
-            yield self._differs(
-                "process", label, _ask(process, self.data, Trial(warm=True, backwards=True))
-            )
+    def _processes(self, backwards: bool = True) -> Iterator[Finding | None]:
+        """Backwards shows a cache that is out of the reach of `SavedState`, as in a library."""
+        for process in self.checker.pool.others if self.checker.pool else ():
+            label = f"with PYTHONHASHSEED={process.seed}, in another time zone and locale"
+            # A warm trial is quick, but what another input left there is not this input's fault.
+            for warm in (True, False):
+                other = self.checker.ask(process, self.data, Trial(warm=warm, backwards=backwards))
+                if not (found := self._differs("process", label, other)):
+                    break
+            yield found
 
     def _engine(self) -> Iterator[Finding | None]:
         if not self.thorough:
             return
-        combines = bool(self.base.outcome.largest_group)
-        for size in (1, 2) if combines else (1,):
+        outcome = self.base.outcome
+        cuts = bool(outcome.largest_group or outcome.largest_batch)
+        # The engine's functions cannot be told apart, so `_cuts` has the last word on rounding.
+        rounds = cuts and floats_in(
+            [self.base.output(n, list) for n in range(len(outcome.outputs))]
+        )
+        for size in (1, 2) if cuts else (1,):
             real = self.ask(Trial(engine_split=size))
-            # Jitter cannot reach into the engine to measure rounding, so `_cuts` has the last word.
-            if not (combines and real.outcome.result and self.base.has_floats()):
+            if not (rounds and real.outcome.result):
                 label = f"on Testing(), in splits of {size}"
-                yield self._differs("combiner" if combines else "copy", label, real)
+                yield self._differs("combiner" if outcome.largest_group else "copy", label, real)
 
     def _orders(self) -> Iterator[Finding | None]:
-        if not self.checker.any_order:
-            return
-        for other in self.example.reorderings(24 if self.thorough else 6):
-            answer = _ask(self.pool.first, self.pool.first.pack(other.data), Trial())
+        first, most = self.checker.first, 24 if self.thorough else 6
+        for other in self.example.reorderings(most) if self.wanted.any_order else ():
+            answer = self.checker.ask(first, first.pack(other.data), Trial())
             keys = [key for _, key, _ in other.rows]
-            yield self._differs("order", f"in the order {show(keys)}", answer, order=False)
+            yield self._differs("order", f"in the order {show(keys)}", answer)
 
     def _model(self) -> Iterator[Finding | None]:
-        if (model := self.checker.model) is None:
+        if self.wanted.model is None:
             return
-        try:
-            expected = model(loads(self.data))  # On a copy, in case it changes its input.
-        except Exception as error:
-            yield raised("model", error)
-            return
-        if not isinstance(expected, Mapping):
+        if isinstance(expected := self.expected, Exception):
+            yield raised("model", expected)
+        elif not isinstance(expected, Mapping):
             raise UsageError(f"model(data) must return the expected dict, not {show(expected)}.")
-        if not self.comparer.matches(self.base, dict(expected)):
+        elif not self.comparer.matches(self.base, dict(expected), self.wanted.ordered):
             yield mismatch(self.base, dict(expected), self.comparer)
+
+    def _property(self) -> Iterator[Finding | None]:
+        if self.wanted.holds is None or self.base.outcome.result is None:
+            return
+        verdict = _called(self.wanted.holds, loads(self.data), loads(self.base.outcome.result))
+        if isinstance(verdict, AssertionError):
+            yield unmet(self.base, verdict)
+        elif isinstance(verdict, Exception):
+            yield raised("property", verdict)
+        elif isinstance(verdict, Iterator):
+            raise UsageError("holds= gave an iterator, which is always true. Wrap it in all(...).")
+        elif verdict is not None and not is_true(verdict):
+            yield unmet(self.base, None)
+
+
+def _called(function: Callable[..., Any], *copies: Any) -> Any:
+    """What a model or property returns or raises. It gets copies, in case it changes them."""
+    try:
+        with allowing_assume():
+            return function(*copies)
+    except Exception as error:
+        if is_rejection(error):
+            raise
+        return error
 
 
 def _cut_trials(most: int, thorough: bool) -> Iterator[Trial]:

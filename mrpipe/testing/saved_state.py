@@ -1,7 +1,6 @@
 """All that a job's functions could remember, saved so that it can be put back.
 
-It follows the variables that the user's own code names: globals, closures, defaults, attributes and
-caches. It is only ever restored in the checker's own processes.
+`mrpipe.code.reach` gives the variables of each function and class. This adds the data in them.
 """
 
 from __future__ import annotations
@@ -10,15 +9,19 @@ import dis
 import sys
 import threading
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
+from operator import is_
 from random import Random
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from mrpipe.code.introspection import fields_of, is_frozen
+from mrpipe.code.mentions import mentions
 from mrpipe.code.pickling import CACHED
+from mrpipe.code.places import parts_of, read, write
+from mrpipe.code.reach import ABSENT, Variable, variables
 from mrpipe.code.users_code import is_users
 from mrpipe.engine.context import PerWorker
 from mrpipe.folds.fold import Fold
@@ -28,7 +31,8 @@ from mrpipe.plan.nodes import Node
 _LARGEST = 5000  # A container with more items is a table to read, and too slow to put back.
 _MOST_OBJECTS = 20_000
 _HOLDERS = (Job, Node, Fold, SimpleNamespace, UserDict, UserList, ChainMap)
-_ABSENT: Any = object()
+_CONTAINERS = (dict, list, set, deque, bytearray)
+_ADDS = frozenset({"add", "append", "appendleft", "extend", "insert", "setdefault", "update"})
 
 
 class SavedState:
@@ -47,6 +51,9 @@ class SavedState:
         self.uses_hashes = False
         #: An iterator cannot be put back.
         self.holds_iterator = False
+        #: The names of the variables and fields that the code assigns or adds to.
+        self.written: set[str] = set()
+        self._named: list[tuple[Any, str, Any]] = []  # An owner, a name and its value.
         self._undo: list[Callable[[], object]] = []
         pending: deque[object] = deque([root])
         seen: dict[int, object] = {}
@@ -61,15 +68,36 @@ class SavedState:
             with suppress(Exception):
                 undo()
 
+    def memories(self) -> list[tuple[Any, str, Any]]:
+        """The numbers and containers that an earlier run of the job may have changed."""
+        return [
+            (owner, name, value)
+            for owner, name, value in self._named
+            if name in self.written
+            and (isinstance(value, _CONTAINERS) or type(value) in (int, float))
+            and value
+        ]
+
+    @contextmanager
+    def without_memories(self) -> Iterator[None]:
+        """Inside the block, those numbers start at zero and those containers empty."""
+        held = [value for _, _, value in self.memories() if isinstance(value, _CONTAINERS)]
+        contents = list(map(_contents, held))
+        for owner, name, value in self.memories():
+            value.clear() if isinstance(value, _CONTAINERS) else _set(owner, name, type(value)())
+        try:
+            yield
+        finally:
+            for container, items in zip(held, contents):
+                _refill(container, items)
+
     def _save(self, value: Any) -> Iterator[object]:
         """Note how to put `value` back, and yield what it holds."""
         self.uses_hashes |= isinstance(value, set | frozenset)
         self.holds_iterator |= isinstance(value, Iterator)
         if isinstance(value, FunctionType):
-            yield from self._save_function(value)
-        elif isinstance(value, CellType):
-            self._undo.append(partial(setattr, value, "cell_contents", value.cell_contents))
-            yield value.cell_contents
+            yield from self._save_variables(variables(value))
+            yield from self._save_fields(value)
         elif isinstance(value, partial):
             yield from (value.func, value.args, value.keywords)
         elif isinstance(value, MethodType | staticmethod | classmethod):
@@ -84,38 +112,39 @@ class SavedState:
             yield value()
         elif isinstance(value, type):
             if is_users(value.__module__):
-                self._undo.append(partial(_reset_class, value, dict(vars(value))))
-                yield from value.__bases__
-                yield from (
-                    x for name, x in vars(value).items() if not name.startswith("__dataclass")
-                )
+                self._undo.append(partial(_reset_fields, value, dict(vars(value))))
+                yield from self._save_variables(variables(value))
         elif not isinstance(value, ModuleType):
             yield from self._save_data(value)
 
-    def _save_function(self, function: FunctionType) -> Iterator[object]:
-        yield from (function.__closure__, vars(function))
-        if not is_users(function.__globals__.get("__name__")):
-            return
-        yield from (function.__defaults__, function.__kwdefaults__)
-        names, builds_sets = _mentions(function.__code__)
-        self.uses_hashes |= builds_sets or not names.isdisjoint(
-            {"set", "frozenset", "hash", "keys"}
-        )
-        spaces = [function.__globals__]
-        for space in spaces:  # It grows by the user's modules that the function reaches into.
-            saved = {name: space.get(name, _ABSENT) for name in names}
-            self._undo.append(partial(_rebind, space, saved))
-            for value in saved.values():
-                if not isinstance(value, ModuleType):
-                    yield value
-                elif is_users(value.__name__) and all(vars(value) is not s for s in spaces):
-                    spaces.append(vars(value))
+    def _save_variables(self, found: Iterable[Variable]) -> Iterator[object]:
+        for kind, owner, key, value in found:
+            if kind == "code":
+                named, written, builds_sets = mentions(value), *_writes(value)
+                words = {*named.globals, *named.all_attributes}
+                self.uses_hashes |= builds_sets or bool(
+                    words & {"set", "frozenset", "hash", "keys"}
+                )
+                self.written |= written
+                defaults = zip(value.co_varnames[: value.co_argcount][::-1], _defaults(owner))
+                self._named += [(None, *pair) for pair in defaults if not is_frozen(pair[1])]
+            elif kind != "library":
+                owner = owner.__globals__ if kind == "global" and callable(owner) else owner
+                self._undo.append(partial(_set, owner, key, value))
+                self._named.append((owner, key, value))
+                yield value
+
+    def _save_fields(self, owner: object) -> Iterable[object]:
+        fields = dict(parts_of(owner))
+        self._undo.append(partial(_reset_fields, owner, fields))
+        self._named += [(owner, *pair) for pair in fields.items()]
+        return fields.values()
 
     def _save_data(self, value: Any) -> Iterator[object]:
         numpy = sys.modules.get("numpy")
-        if isinstance(value, dict | list | set | deque | bytearray):
+        if isinstance(value, _CONTAINERS):
             if len(value) <= _LARGEST:
-                items = dict(value) if isinstance(value, dict) else list(value)
+                items = _contents(value)
                 self._undo.append(partial(_refill, value, items))
                 yield from items.values() if isinstance(items, dict) else items
             yield getattr(value, "default_factory", None)
@@ -135,47 +164,65 @@ class SavedState:
         elif type(value).__module__.startswith("toolz"):
             yield from fields_of(value).values()
         if isinstance(value, _HOLDERS) or is_users(type(value).__module__):
-            fields = fields_of(value)
-            self._undo.append(partial(_reset_fields, value, fields))
-            yield from (type(value), *fields.values())
+            yield type(value)
+            yield from () if isinstance(value, dict | list | tuple) else self._save_fields(value)
+            yield vars(value) if isinstance(value, dict | list) else None
 
 
-@cache
-def _mentions(code: CodeType) -> tuple[frozenset[str], bool]:
-    """The names in this code and its inner functions, and whether any has a set display."""
-    inner = [_mentions(each) for each in code.co_consts if isinstance(each, CodeType)]
-    names = frozenset(code.co_names).union(*(names for names, _ in inner))
+def _defaults(function: FunctionType) -> tuple[Any, ...]:
+    return (function.__defaults__ or ())[::-1]
+
+
+@lru_cache(4096)
+def _writes(code: CodeType) -> tuple[frozenset[str], bool]:
+    """The names that this code assigns or adds to, and whether it has a set display.
+
+    In `seen.add(x)` and `self.totals[key] = n`, the name starts where the whole target does.
+
+    >>> _writes((lambda x: x in known or seen.add(x)).__code__)[0] & {"known", "seen"}
+    frozenset({'seen'})
+    """
+    steps = [(step, (step.positions or ())[::2]) for step in dis.get_instructions(code)]
+    names = [(step.opname, step.argval, at) for step, at in steps if type(step.argval) is str]
+    targets = {at for step, at in steps if step.opname == "STORE_SUBSCR"}
+    targets |= {at for _, name, at in names if name in _ADDS}
+    written = frozenset(
+        name
+        for operation, name, at in names
+        if at in targets
+        or operation in ("STORE_GLOBAL", "STORE_ATTR")
+        or (operation == "STORE_DEREF" and name in code.co_freevars)
+    )
+    inner = [_writes(each) for each in code.co_consts if isinstance(each, CodeType)]
     displays = dis.opmap["BUILD_SET"] in code.co_code[::2] or frozenset in map(type, code.co_consts)
-    return names, displays or any(builds for _, builds in inner)
+    own = frozenset() if code.co_name in ("__init__", "__post_init__") else written
+    return own.union(*(names for names, _ in inner)), displays or any(sets for _, sets in inner)
+
+
+def _contents(container: Any) -> Any:
+    return dict(container) if isinstance(container, dict) else list(container)
 
 
 def _refill(container: Any, items: Any) -> None:
+    """One that has not changed is left alone, since a set might come back in another order."""
+    is_dict = isinstance(container, dict)
+    now, then = ([*x, *x.values()] if is_dict else x for x in (container, items))
+    if len(now) == len(then) and all(map(is_, now, then)):
+        return
     container.clear()
-    if isinstance(container, dict):
+    if is_dict:
         for key, value in items.items():
             container[key] = value
     else:
         (container.update if isinstance(container, set) else container.extend)(items)
 
 
-def _rebind(space: dict[str, Any], saved: dict[str, Any]) -> None:
-    for name, value in saved.items():
-        if value is not _ABSENT:
-            space[name] = value
-        elif not isinstance(space.get(name), ModuleType):  # An import will not happen again.
-            space.pop(name, None)
+def _set(owner: Any, key: str, value: Any) -> None:
+    now = read(owner, key)
+    if now is not value and not (value is ABSENT and isinstance(now, ModuleType)):  # Imports stay.
+        write(owner, key, value)
 
 
-def _reset_class(cls: type, saved: dict[str, Any]) -> None:
-    for name in vars(cls).keys() - saved.keys():
-        delattr(cls, name)
-    for name, value in saved.items():
-        if vars(cls).get(name, _ABSENT) is not value:
-            setattr(cls, name, value)
-
-
-def _reset_fields(instance: object, saved: dict[str, Any]) -> None:
-    for name in fields_of(instance).keys() - saved.keys():
-        object.__delattr__(instance, name)
-    for name, value in saved.items():
-        object.__setattr__(instance, name, value)
+def _reset_fields(owner: object, saved: dict[str, Any]) -> None:
+    for key in {*parts_of(owner), *saved}:
+        _set(owner, key, saved.get(key, ABSENT))

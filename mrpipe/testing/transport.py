@@ -7,12 +7,10 @@ So on the way there and back, nothing may be lost that plain pickling would lose
 from __future__ import annotations
 
 import io
-import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from enum import Enum
-from importlib import import_module
 from typing import Any
 
 import cloudpickle
@@ -24,28 +22,21 @@ from mrpipe.code.users_code import has_pickle_hooks, users_modules
 from mrpipe.jobs.job import Job
 
 _registering = threading.RLock()
-_sentinels: dict[tuple[int, int], object] = {}
 
 
 def dumps_whole(value: object, by_value: bool = False) -> bytes:
-    """A pickle that keeps every field, and the identity of sentinels.
+    """A pickle that keeps every field.
 
     `by_value` puts the user's own code into it, so that loading it imports none of their modules.
     """
     file = io.BytesIO()
-    with _code_by_value(by_value):
-        _WholePickler(file, by_value).dump(value)
+    with code_by_value(by_value):
+        _WholePickler(file).dump(value)
     return file.getvalue()
 
 
 class _WholePickler(Pickler):
-    def __init__(self, file: io.BytesIO, by_value: bool) -> None:
-        super().__init__(file, protocol=5)
-        self.by_value = by_value
-
     def reducer_override(self, obj: Any) -> Any:
-        if type(obj) is object:
-            return _sentinel, ((os.getpid(), id(obj)), None if self.by_value else _home_of(obj))
         if isinstance(obj, Job):  # Which would hand its functions to another pickler.
             return object.__new__, (type(obj),), {**vars(obj), "executor": None}
         if isinstance(obj, type | Enum | BaseException) or not has_pickle_hooks(type(obj)):
@@ -69,25 +60,8 @@ def _fill(obj: Any, both: tuple[Any, dict[str, Any]]) -> None:
         object.__setattr__(obj, name, field)
 
 
-def _home_of(sentinel: object) -> tuple[str, str] | None:
-    homes = (
-        (module.__name__, name)
-        for module in users_modules()
-        for name, value in list(vars(module).items())
-        if value is sentinel
-    )
-    return next(homes, None)
-
-
-def _sentinel(token: tuple[int, int], home: tuple[str, str] | None) -> object:
-    if home is not None:
-        with suppress(ImportError, AttributeError):
-            return getattr(import_module(home[0]), home[1])
-    return _sentinels.setdefault(token, object())
-
-
 @contextmanager
-def _code_by_value(wanted: bool) -> Iterator[None]:
+def code_by_value(wanted: bool) -> Iterator[None]:
     if not wanted:
         yield
         return

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from toolz import partition_all
 
-from mrpipe.code.pickled import pickles
+from mrpipe.code.pickled import Pickled, pickles
+from mrpipe.code.pickling import loads
+from mrpipe.code.places import Place
+from mrpipe.code.snapshots import same
 from mrpipe.errors import RuleError
 from mrpipe.executors.environment import Observer
 from mrpipe.jobs.job import AnyJob, Job
+from mrpipe.plan.joining import Using
 from mrpipe.plan.nodes import Call, Loop, Node, rewritten
-from mrpipe.plan.stages import stages_of
-from mrpipe.testing.executor import sendable
-from mrpipe.testing.transport import dumps_whole
+from mrpipe.testing.transport import code_by_value, dumps_whole
 from mrpipe.testing.trial_process import CallerStep, PackedJob, TrialProcess
 from mrpipe.text import name_of, show
 
@@ -29,31 +32,29 @@ class TrialPool(ExitStack):
 
     def __init__(self, job: AnyJob) -> None:
         super().__init__()
-        self.job = job
-        self._around = Observer().look()
+        self._job, self._around = job, Observer().look()
 
     def start(self) -> None:
         """Start two processes, and send the job in the most faithful way that they can load."""
-        for stage in stages_of(self.job.plan, every_side=True):
-            sendable(stage)
-        self.first = self.enter_context(self._process(1))
-        second = self.enter_context(self._process(2, later=True))
-        self.others = [second]
+        both = [self.enter_context(self._process(seed, later=seed > 1)) for seed in (1, 2)]
+        self.first, *self.others = both
         problem = ""
         # Plain steps need not travel, and a module that only the caller can import goes by value.
         for by_value, keep_all in product((False, True), repeat=2):
-            self._sent, caller_steps = _without_caller_steps(self.job, keep_all)
+            self._sent = _without_caller_steps(self._job, keep_all)
             try:
-                self._packed = PackedJob(dumps_whole(self._sent, by_value), by_value, caller_steps)
+                self._packed = self._pack(by_value)
             except Exception as error:
                 problem = problem or show(error)
                 continue
-            for process in (self.first, second):
-                process.start_loading(self._packed)
-            self.loaded, also = self.first.loaded(), second.loaded()
-            if not (self.loaded.problem or also.problem):
+            for process in both:
+                process.import_for(self._packed)
+            self._own = frozenset(_computed_on_import(*(process.reply() for process in both)))
+            for process in both:
+                process.load(self._own)
+            if not (found := max(process.problem() for process in both)):
                 return
-            problem = problem or self.loaded.problem or also.problem
+            problem = problem or found
         raise RuleError(
             f"A fresh process cannot load the job's functions: {problem}. What pickles by name, "
             "such as a function under lru_cache, must be defined in a module that can be imported.",
@@ -66,29 +67,55 @@ class TrialPool(ExitStack):
         They get the user's code by value if they can, since imports take most of a process's time.
         That is not quite the job, so what one of them sees is only a reason to try its seed.
         """
-        try:
-            job = self._packed._replace(data=dumps_whole(self._sent, by_value=True), by_value=True)
-        except Exception:
-            job = self._packed
+        job = self._packed
+        with suppress(Exception):
+            job = self._pack(by_value=True)
         for seeds in partition_all(_AT_ONCE, range(3, 3 + count)):
             with ExitStack() as stack:
                 batch = [stack.enter_context(self._process(seed)) for seed in seeds]
                 for process in batch:
-                    process.start_loading(job)
-                yield from (process for process in batch if not process.loaded().problem)
+                    process.import_for(job)
+                    process.load(frozenset() if job.by_value else self._own)
+                yield from (process for process in batch if not process.problem())
 
     @contextmanager
     def with_seed(self, seed: int) -> Iterator[None]:
         """Inside the block, the `others` include a process with this hash seed."""
         with self._process(seed, later=True) as process:
-            process.start_loading(self._packed)
+            process.import_for(self._packed)
+            process.load(self._own)
             before = self.others
-            self.others = before if process.loaded().problem else [*before, process]
+            self.others = before if process.problem() else [*before, process]
             yield
             self.others = before
 
+    def _pack(self, by_value: bool) -> PackedJob:
+        job, caller_steps = self._sent
+        with code_by_value(by_value):
+            return PackedJob(dumps_whole(job), Pickled.packed(job.nodes), by_value, caller_steps)
+
     def _process(self, seed: int, later: bool = False) -> closing[TrialProcess]:
         return closing(TrialProcess(seed, self._around, later))
+
+
+def _computed_on_import(one: dict[Place, bytes], other: dict[Place, bytes]) -> Iterator[Place]:
+    """The variables in which two fresh imports differ. To follow the caller there would hide it."""
+    for place in one.keys() & other.keys():
+        with suppress(Exception):
+            a, b = one[place], other[place]
+            if a != b and not same(loads(a), loads(b)) and not _is_patched(place):
+                yield place
+
+
+def _is_patched(place: Place) -> bool:
+    """Whether pytest's `monkeypatch` or `mock.patch` holds its old value, to put that back."""
+    owner = place.owner.find()
+    for holder in gc.get_referrers(owner):
+        fields = holder if type(holder) is dict else getattr(holder, "__dict__", {})
+        names = holder[1:2] if type(holder) is tuple else [fields.get("attribute")]
+        if any(type(name) is str and name == place.key for name in names):
+            return True
+    return False
 
 
 def _without_caller_steps(job: AnyJob, keep_all: bool) -> tuple[AnyJob, list[Any]]:
@@ -104,6 +131,8 @@ def _without_caller_steps(job: AnyJob, keep_all: bool) -> tuple[AnyJob, list[Any
     def changed(node: Node) -> Node:
         if isinstance(node, Call):
             return Call(stand_in(node.function))
+        if isinstance(node, Using):
+            return replace(node, build=stand_in(node.build))
         if isinstance(node, Loop) and node.until is not None:
             return replace(node, until=stand_in(node.until))
         return node

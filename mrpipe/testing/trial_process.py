@@ -1,79 +1,104 @@
 """A fresh process with a chosen hash seed, which holds a job and runs trials of it.
 
-Trials do not run in the caller. Its hash seed is random, its copy of the job may remember earlier
-runs, and its data must not be changed.
+It imports the user's modules anew, and then follows the caller's variables as any worker does.
 """
 
 from __future__ import annotations
 
 import decimal
+import locale
+import mmap
 import os
 import pickle
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from functools import partial
+from importlib import import_module
+from time import monotonic
+from typing import Any, ClassVar, NamedTuple, cast
 
-from mrpipe.code.pickling import loads
-from mrpipe.engine import context
+from mrpipe.code.pickled import Pickled, callers_program
+from mrpipe.code.pickling import dumps, loads
+from mrpipe.code.places import Place, read
 from mrpipe.engine.failures import caught
 from mrpipe.errors import WorkerError
 from mrpipe.executors.delivery import Delivery
 from mrpipe.executors.environment import CallerEnvironment
 from mrpipe.executors.processes.worker import Worker
-from mrpipe.jobs.job import AnyJob
-from mrpipe.testing.clock import LEAP, the_clock
-from mrpipe.testing.resetting import Resetter
-from mrpipe.testing.saved_state import SavedState
+from mrpipe.testing.pulse import SIZE, Pulse, Stuck
 from mrpipe.testing.transport import dumps_whole
-from mrpipe.testing.trial_session import run_trial
-from mrpipe.testing.trials import Outcome, Trial
+from mrpipe.testing.trial_runner import Traits, TrialRunner, years_later
+from mrpipe.testing.trials import Outcome, Trial, crash, stuck
 from mrpipe.text import show
+
+_ZONES = "<+1345>-13:45", "<-1115>+11:15"  # Between them they change the date of any moment.
 
 
 class PackedJob(NamedTuple):
     """A job's pickle. `caller_steps` are those that it leaves out, which run in the caller."""
 
     data: bytes
+    reached: Pickled  # Its `program` has the variables that the job reaches in modules.
     by_value: bool
     caller_steps: Sequence[Callable[..., Any]]
 
 
-class Loaded(NamedTuple):
-    """Why a job did not load, or else what `SavedState` saw in it."""
-
-    problem: str = ""
-    uses_hashes: bool = False
-    holds_iterator: bool = False
-
-
 class TrialProcess:
-    """The caller's side. With `later`, the process's clock is always years ahead."""
+    """The caller's side. Seed 1 is like the caller. Others differ in time zone and locale too."""
+
+    traits: Traits
+    _path: str  # Of the file that holds the pulse.
+    _pulse: Pulse
 
     def __init__(self, seed: int, around: CallerEnvironment, later: bool = False) -> None:
-        self.seed, self._around, self._later = seed, around, later
-        self._worker = Worker({**around.environment, "PYTHONHASHSEED": str(seed)})
-        self._due = 1  # It says when it has started.
+        """With `later`, the process's clock is always years ahead."""
+        zone = {} if seed == 1 else {"TZ": _ZONES[seed % 2]}
+        self._around = around._replace(environment={**around.environment, **zone})
+        self.seed, self._later = seed, later
+        self._start()
 
-    def start_loading(self, job: PackedJob) -> None:
-        """Hand it a job without waiting, so that several can import at once."""
+    def import_for(self, job: PackedJob) -> None:
+        """Hand it a job's modules. No call before `reply` waits, so several can work at once."""
         self._job = job
-        self._post(_Request(_load, (job.data, self._later, decimal.getcontext())), self._around)
+        settings = decimal.getcontext(), locale.setlocale(locale.LC_ALL)
+        self._post(_import, job.reached, self._later, *settings, around=self._around)
 
-    def loaded(self) -> Loaded:
-        return self._reply()  # type: ignore[no-any-return]
+    def load(self, own: frozenset[Place]) -> None:
+        """Hand it the job. It follows the caller, except in the variables of `own`."""
+        self._own = own
+        self._post(_load, self._job.data, own, self._path, self.seed != 1)
+
+    def problem(self) -> str:
+        """Why the job did not load, if it did not."""
+        if isinstance(reply := self.reply(), str):
+            return reply
+        self.traits = reply
+        return ""
 
     def pack(self, data: Any) -> bytes:
         """An input for `run`. Its classes must arrive in the same way as the job's."""
         return dumps_whole(data, self._job.by_value)
 
-    def run(self, trial: Trial, data: bytes) -> Outcome:
+    def run(self, trial: Trial, data: bytes, timeout: float | None) -> Outcome:
         """A step that stays here stops the trial, which then starts again with its result."""
+        if self._ended:
+            self._start()
+            self.import_for(self._job)
+            self.load(self._own)
+            self.reply()
         results: list[bytes] = []
         while True:
-            self._post(_Request(_run, (trial, data, results)))
-            if isinstance(reply := self._reply(), Outcome):
+            self._post(_run, trial, data, results)
+            try:
+                reply = self.reply(timeout)
+            except (Stuck, WorkerError) as error:
+                where = self._pulse.where
+                self.close()
+                return stuck(timeout, where) if type(error) is Stuck else crash(self._ended, where)
+            if isinstance(reply, Outcome):
                 return reply
             number, arguments = reply
             try:
@@ -81,38 +106,46 @@ class TrialProcess:
             except Exception as error:
                 return Outcome(failure=caught(error, "map"))
 
-    def close(self) -> None:
-        self._worker.close()
-
-    def _post(self, request: _Request, around: CallerEnvironment | None = None) -> None:
-        self._due += 1
-        with suppress(OSError):  # The reply will say that it has died.
-            self._worker.pipe.send_bytes(pickle.dumps((Delivery(cast(Any, request)), (), around)))
-
-    def _reply(self) -> Any:
+    def reply(self, timeout: float | None = None) -> Any:
+        """The answer to the last request. `timeout` is for each call of a user's function."""
         try:
             while self._due:
+                while timeout is not None and not self._worker.has_answer(0.02):
+                    if self._pulse.age(monotonic()) > timeout:
+                        raise Stuck
                 reply = self._worker.pipe.recv_bytes()
                 self._due -= 1
         except (EOFError, OSError):
+            self._ended = self._worker.close(1)
             raise WorkerError(
-                f"The process in which check runs the job ended with {self._worker.close(1)}. Look "
-                "in the job, and in what its module does on import, for an exit or a crash."
+                f"The process in which check runs the job ended with {self._ended}. Look at what "
+                "the job's module does on import, for an exit or a crash."
             ) from None
         if isinstance(answer := pickle.loads(reply), KeyboardInterrupt):
             raise answer
         return answer
 
+    def close(self) -> None:
+        self._ended = self._ended or self._worker.close()
+        self._memory.close()
+        with suppress(OSError):
+            os.remove(self._path)
 
-@dataclass
-class _Request:
-    """What a worker takes for a task."""
+    def _start(self) -> None:
+        self._worker = Worker({**self._around.environment, "PYTHONHASHSEED": str(self.seed)})
+        self._due, self._ended = 1, ""  # It says when it has started.
+        with tempfile.NamedTemporaryFile(prefix="mrpipe-", delete=False) as file:
+            file.truncate(SIZE)
+            self._path, self._memory = file.name, mmap.mmap(file.fileno(), SIZE)
+        self._pulse = Pulse(self._memory)
 
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
-
-    def __call__(self) -> Any:
-        return self.function(*self.arguments)
+    def _post(
+        self, function: Any, *arguments: Any, around: CallerEnvironment | None = None
+    ) -> None:
+        self._due += 1
+        with suppress(OSError):  # The reply will say that it has died.
+            task = Delivery(cast(Any, partial(function, *arguments)))
+            self._worker.pipe.send_bytes(pickle.dumps((task, (), around)))
 
 
 @dataclass(frozen=True)
@@ -123,9 +156,9 @@ class CallerStep:
     name: str
 
     def __call__(self, *arguments: Any) -> Any:
-        if not _here.results:
+        if not _Here.results:
             raise _CallerNeeded(self.number, dumps_whole(arguments))
-        return loads(_here.results.pop(0))
+        return loads(_Here.results.pop(0))
 
     def __repr__(self) -> str:
         return self.name
@@ -135,61 +168,85 @@ class _CallerNeeded(BaseException):
     pass
 
 
-class _Here:
-    """The fresh process's side. There is one, and it stays empty in the caller."""
+class _Here(TrialRunner):
+    """The fresh process's side. What the class holds stays empty in the caller."""
 
-    job: AnyJob
-    resetter: Resetter
-    results: list[bytes]
-    loading = later = False
+    runner: TrialRunner | None = None
+    reached: Pickled | None = None
+    imported: ClassVar[dict[Place, bytes]] = {}
+    lasting = ExitStack()
+    given: Sequence[bytes] = ()  # The results of the caller's steps, so far.
+    results: ClassVar[list[bytes]] = []
 
-
-_here = _Here()
-
-
-def importing_for_check() -> bool:
-    """Whether this is a trial process that is importing the job's module."""
-    return _here.loading
+    def attempt(self, trial: Trial, data: bytes) -> Outcome:
+        _Here.results[:] = _Here.given
+        return super().attempt(trial, data)
 
 
-def _unpickled(data: bytes) -> Any:
-    """A job or an input, either of which may import the user's modules."""
-    _here.loading = True
-    try:
-        return loads(data)
-    finally:
-        _here.loading = False
+def is_trial_process() -> bool:
+    """Whether `check` started this process, where the job's module may call it again on import."""
+    return _Here.reached is not None
 
 
-def _load(job: bytes, later: bool, decimals: decimal.Context) -> Loaded:
+def _import(reached: Pickled, later: bool, decimals: decimal.Context, place: str) -> Any:
+    """The value that a fresh import gives to each of the job's small variables, pickled."""
+    _Here.lasting.close()
+    _Here.reached = reached
     decimal.setcontext(decimals)
-    _here.later, the_clock().ahead = later, LEAP * later
+    with suppress(locale.Error):
+        locale.setlocale(locale.LC_ALL, place)
+    if later:
+        _Here.lasting.enter_context(years_later())
     # A job runs many times, so what it prints is dropped.
     nowhere = open(os.devnull, "w", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
     sys.stdout = sys.stderr = nowhere
+    settings = pickle.loads(reached.program).settings if reached.program else {}
+    _Here.imported.clear()
+    for at, (how, what) in settings.items():
+        if how == "value" and type(what.data) is bytes and at.key != "__code__":
+            with suppress(Exception, SystemExit):  # Loading the job will say what is wrong.
+                import_module(at.owner.module)
+                _Here.imported[at] = dumps(read(at.owner.find(), at.key))
+    return _Here.imported
+
+
+def _load(job: bytes, own: frozenset[Place], pulse_file: str, elsewhere: bool) -> Traits | str:
+    reached = cast(Pickled, _Here.reached)
+    if own:
+        program = pickle.loads(reached.program)
+        for at in own & _Here.imported.keys():
+            setting = program.settings[at]
+            program.settings[at] = setting._replace(
+                what=setting.what._replace(data=_Here.imported[at])
+            )
+        reached.program = pickle.dumps(program)
     try:
-        _here.job = _unpickled(job)
+        _Here.lasting.enter_context(callers_program(reached))
+        loaded = loads(job)
     except BaseException as error:
-        return Loaded(show(error))
-    saved = SavedState(_here.job)
-    _here.resetter = Resetter(_here.job, saved)
-    return Loaded("", saved.uses_hashes, saved.holds_iterator)
+        return show(error)
+    if elsewhere:
+        _change_locale()
+    with open(pulse_file, "r+b") as file:
+        pulse = Pulse(mmap.mmap(file.fileno(), SIZE))
+    empty = [dumps(kind()) for kind in (dict, list, set)]
+    filled = frozenset(at.key for at, value in _Here.imported.items() if value in empty)
+    _Here.runner = _Here(loaded, pulse, filled)
+    return _Here.runner.traits
+
+
+def _change_locale() -> None:
+    """As if the process had started in another locale. Python takes only the encoding from it."""
+    usual = locale.setlocale(locale.LC_CTYPE)
+    with suppress(locale.Error):
+        locale.setlocale(locale.LC_ALL, "C")
+        os.environ["LC_ALL"] = locale.setlocale(locale.LC_CTYPE, "C.UTF-8" if usual == "C" else "C")
 
 
 def _run(trial: Trial, data: bytes, results: list[bytes]) -> Outcome | tuple[Any, ...]:
-    def attempt(trial: Trial) -> Outcome:
-        _here.results = results[:]
-        the_clock().ahead = LEAP * (trial.later or _here.later)
-        try:
-            given = _unpickled(data)
-        except Exception as error:
-            return Outcome(broken=("unpicklable", f"The input cannot be unpickled: {show(error)}."))
-        return run_trial(trial, _here.job, given)
-
-    inside = context.in_task.set(True)  # A job that the job calls starts no workers.
+    assert _Here.runner is not None
+    _Here.given = results
     try:
-        return _here.resetter.run(trial, attempt)
+        return _Here.runner.run(trial, data)
     except _CallerNeeded as needed:
         return needed.args
-    finally:
-        context.in_task.reset(inside)

@@ -6,51 +6,70 @@ import math
 import random
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from types import GeneratorType
 from typing import Any
 
+from toolz import groupby, partition_all
+
 from mrpipe.code.introspection import is_frozen, lazy_within
+from mrpipe.code.missing import failing_on_missing
 from mrpipe.code.pickled import pickles
 from mrpipe.code.pickling import dumps, dumps_here, loads
 from mrpipe.code.snapshots import Snapshot
 from mrpipe.engine.failures import caught
-from mrpipe.engine.inputs import Data, Stream, records_of
+from mrpipe.engine.inputs import Stream, records_of
 from mrpipe.engine.interpreter import IN_CALLER, Interpreter, RunOptions, Watcher, run_node
 from mrpipe.engine.nodes import sides_of
 from mrpipe.engine.run import run
 from mrpipe.engine.values import Dataset, Given, Value
-from mrpipe.errors import InvalidKeyError, RuleError, UsageError
+from mrpipe.errors import InvalidKeyError, RuleError, SerializationError, UsageError
 from mrpipe.folds.fold import Fold, identity
 from mrpipe.jobs.job import AnyJob
+from mrpipe.plan.batches import Batched, MapBatches
+from mrpipe.plan.joining import Join, Using, by_join_key
 from mrpipe.plan.keys import check_key
-from mrpipe.plan.nodes import Call, Node
+from mrpipe.plan.nodes import Call, Loop, Node, Plan, body
+from mrpipe.plan.sorting import Sort, Take
 from mrpipe.plan.stages import Cogroup, Pair, Stage, pairs_of
 from mrpipe.plan.validation import yielded
-from mrpipe.testing.audit import Audit, UserFunction, check_unchanged, lazy_result
-from mrpipe.testing.executor import Testing
-from mrpipe.testing.jitter import Jitter
+from mrpipe.testing.audit import (
+    Audit,
+    UserFunction,
+    check_returns,
+    check_unchanged,
+    lazy_result,
+    role_of,
+)
+from mrpipe.testing.executor import Testing, sendable
+from mrpipe.testing.floats import nudged, with_floats
+from mrpipe.testing.pulse import Pulse
 from mrpipe.testing.saved_state import SavedState
 from mrpipe.testing.transport import dumps_whole
-from mrpipe.testing.trials import Outcome, Output, Trial
+from mrpipe.testing.trials import Outcome, Output, Trial, crash
 from mrpipe.text import printable, show
 
 # A reset before every call also drops a model that took long to load. So resets stop in time.
 _SECONDS_OF_RESETS = 0.5
+_FEW_CALLS = 1000  # With more, it takes too long to note each one's key.
 
 
-def run_trial(trial: Trial, job: AnyJob, data: Any) -> Outcome:
-    """Run the job here. It seeds the global generators, so this is not for the caller's process."""
+def run_trial(trial: Trial, job: AnyJob, data: Any, pulse: Pulse) -> Outcome:
+    """Run the job here, with the global generators seeded."""
     outcome, seeded = Outcome(), _seed(trial.seed)
+    watcher = _TrialWatcher(trial, outcome, data, pulse)
     if size := trial.engine_split:
-        cut = partial(_always, size)
-        options = RunOptions(Testing(progress=False), ignores_ties=True, cut=lambda _: cut)
+        options = RunOptions(
+            Testing(progress=False), ignores_ties=True, cut=lambda _: lambda _: size
+        )
     else:
-        watcher = _TrialWatcher(trial, outcome, data)
         options = RunOptions(IN_CALLER, ignores_ties=True, watcher=watcher)
     try:
-        result = run(job.plan, data, options).result
+        with failing_on_missing():
+            result = run(job.plan, data, options).result
+            watcher.raise_waiting()
         if trial.audited and (lazy := lazy_within(result)) is not None:
             raise lazy_result(lazy, "job")
         outcome.result = _for_caller(result)
@@ -58,65 +77,126 @@ def run_trial(trial: Trial, job: AnyJob, data: Any) -> Outcome:
         outcome.broken = error.rule, str(error)
     except InvalidKeyError as error:
         outcome.broken = "invalid-key", str(error)
-    except (Exception, SystemExit) as error:
+    except SerializationError as error:
+        outcome.broken = "unpicklable", str(error)
+    except SystemExit as error:
+        return crash(f"sys.exit({show(error.code)})", outcome.where)
+    except Exception as error:
         outcome.failure = caught(error, "map")
+        outcome.outputs.append(Output(outcome.where, watcher.role, None))
     if (draws := _generators()) != seeded:
         outcome.draws = draws
     return outcome
 
 
-def _always(size: int, position: int) -> int:
-    return size
-
-
 class _TrialWatcher(Watcher):
-    """Leaves loops and fanouts to the interpreter, and runs each stage by the trial's rules."""
+    """Leaves loops and fanouts to the interpreter, and calls each function by the trial's rules."""
 
-    def __init__(self, trial: Trial, outcome: Outcome, data: Any) -> None:
+    def __init__(self, trial: Trial, outcome: Outcome, data: Any, pulse: Pulse) -> None:
         self.input = Snapshot(data) if trial.audited else None
-        self.trial, self.outcome = trial, outcome
-        self.count = 0
+        self.trial, self.outcome, self.pulse = trial, outcome, pulse
+        self.count, self.role = 0, ""
         self.saved: SavedState | None = None
         self.reset_until = perf_counter() + _SECONDS_OF_RESETS
-        self.jitter = Jitter(*trial.jitter) if trial.jitter else None
         twins: dict[str, Callable[[Any], Any]] = {"copied": _copied, "shared": _Interner()}
         self.twin = twins.get(trial.objects, identity)  # An equal object, to use in its place.
+        #: A mapper's exception, with its place and role. A `take` may stop before its record.
+        self.waiting: tuple[Exception, str, str] | None = None
 
     def node(self, interpreter: Interpreter, node: Node, value: Value) -> Value:
+        def records(value: Value) -> list[Pair]:
+            return list(records_of(interpreter.data(value)))
+
         match node:
             case Stage():
-                return self._stage([(node, interpreter.data(value))])
+                return _dataset(self._stage([(node, records(value))]))
+            case MapBatches():
+                return _dataset(self._stage([(node.stage, records(value))]))
+            case Join():
+                given, waiting, self.waiting = records(value), self.waiting, None
+                other = records(self.part(interpreter, "other", body(node), Given(None)))
+                return _dataset(self._joined(node, given, other, waiting))
+            case Take():
+                self._begin(node.stage)
+                self._enter("step", "step take")
+                if len(taken := records(value)[: node.count]) == node.count:
+                    self.waiting = None
+                return _dataset(self._noted(taken))
+        if not node.wraps:
+            self.raise_waiting()
+        match node:
             case Cogroup():
                 sides = sides_of(node, interpreter, value)
-                return self._stage([(s, interpreter.data(sides[name])) for name, s in node.sides])
+                return _dataset(self._stage([(s, records(sides[name])) for name, s in node.sides]))
+            case Sort():
+                given = records(value)
+                ranks = self._stage([(node.stage, given)])
+                self.raise_waiting()
+                ranked = [(key, (rank, v)) for (key, v), (_, rank) in zip(given, ranks)]
+                node = Sort(replace(node.stage, map=lambda key, both: [(key, both[0])]))
+                ranked = records(run_node(node, interpreter, _dataset(ranked)))
+                return _dataset([(key, v) for key, (_, v) in ranked])
             case Call():
                 return self._call(interpreter, node, value)
+            case Using():
+                node = replace(node, build=self._timed("function", node.build))
+            case Loop(until=until) if until is not None:
+                self.raise_waiting()
+                node = replace(node, until=self._timed("until= test", until))
         return run_node(node, interpreter, value)
 
-    def _stage(self, sides: Sequence[tuple[Stage, Data]]) -> Dataset:
-        self.count += 1
-        own = sides[0][0]
-        self.outcome.stage = f"stage {self.count} ({printable(own.name)})"
-        stages = [stage for stage, _ in sides]
+    def part(self, interpreter: Interpreter, label: str, plan: Plan, value: Value) -> Value:
+        value = interpreter.run_plan(plan, value)
+        self.raise_waiting()
+        return value
+
+    def raise_waiting(self) -> None:
+        if self.waiting is not None:
+            error, self.outcome.where, self.role = self.waiting
+            raise error
+
+    def _stage(self, sides: Sequence[tuple[Stage, list[Pair]]]) -> list[Pair]:
+        own, stages = sides[0][0], [stage for stage, _ in sides]
+        self._begin(own)
         if self.trial.objects == "copied":
-            self.outcome.where = self.outcome.stage
-            stages = loads(dumps(stages))
+            # A stage that `using` has built may be one that cannot be sent.
+            stages = [loads(dumps(s)) if pickles(s) else sendable(s).open() for s in stages]
         self.saved = SavedState(stages) if self.trial.reset_each_call else None
         audits = [Audit(stage) for stage in stages] if self.trial.audited else []
         stages = [audit.stage for audit in audits] or stages
         pairs: list[Pair] = []
-        for stage, (original, data) in zip(stages, sides):
-            records = [(self.twin(k), self._given(v)) for k, v in records_of(data)]
-            self._enter(UserFunction("mapper", original.map))
-            pairs += self._noted("mapper", self._mapped(stage, records))
+        for stage, (original, records) in zip(stages, sides):
+            self._enter(role_of(original), mapper := UserFunction(role_of(original), original.map))
+            pairs += self._noted(self._mapped(stage, records))
+            if audits and records and not pairs and not self.waiting:
+                check_returns(mapper)
+            if own.reduce is not None:
+                self.raise_waiting()
         if own.reduce is not None:
             for audit in audits:  # Before a changed key is grouped.
                 audit.verify(at_end=False)
             pairs = self._reduced(stages[0], own, pairs)
+            self.raise_waiting()
+            if audits and pairs and all(result is None for _, result in pairs):
+                check_returns(UserFunction("reducer", own.reduce))
         for audit in audits:
             audit.verify(at_end=True)
         self.outcome.where = self.outcome.stage
-        return Dataset.of(Stream(pairs, len(pairs)))
+        return pairs
+
+    def _joined(self, node: Join, given: list[Pair], other: list[Pair], waiting: Any) -> list[Pair]:
+        other_keys = replace(node.stage, map=partial(by_join_key, node.other_on))
+        table = groupby(0, self._stage([(other_keys, other)]))
+        self.raise_waiting()
+        self.count, self.waiting, how = self.count - 1, waiting, node.stage.how
+        pairs: list[Pair] = []
+        for (key, _), (wanted, value) in zip(given, self._stage([(node.stage, given)])):
+            matches = [] if wanted is None else [match for _, match in table.get(wanted, ())]
+            if how in ("semi", "anti"):
+                pairs += [(key, value)] * (bool(matches) == (how == "semi"))
+            else:
+                pairs += [(key, (value, match)) for match in matches or [None] * (how == "left")]
+        return pairs
 
     def _call(self, interpreter: Interpreter, node: Call, value: Value) -> Dataset:
         by, value = UserFunction("step", node.function), interpreter.recognised(value)
@@ -126,29 +206,30 @@ class _TrialWatcher(Watcher):
             if self.trial.objects == "shared":
                 dict.update(given, {key: _copied(v) for key, v in given.items() if pickles(v)})
             value = Dataset.of(given)
-        self.outcome.stage, self.outcome.where = "", f"the {by}"
-        output = interpreter.data(run_node(node, interpreter, value))
+        self.outcome.stage, self.outcome.where, self.role = "", f"the {by}", "step"
+        made = self.pulse.call(self.outcome.where, run_node, node, interpreter, value)
+        output = interpreter.data(made)
+        pairs = self.pulse.call(self.outcome.where, list, records_of(output))  # It may be lazy.
         check_unchanged(self.input, by)
-        pairs = self._noted("step", [(key, value) for key, value in records_of(output)])
-        return Dataset.of(output if isinstance(output, dict) else Stream(pairs, len(pairs)))
+        pairs = self._noted([(key, value) for key, value in pairs])
+        return Dataset.of(output) if isinstance(output, dict) else _dataset(pairs)
+
+    def _timed(self, role: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        return partial(self.pulse.call, f"the {UserFunction(role, function)}", function)
 
     def _given(self, value: Any) -> Any:
         if self.trial.objects == "original":
-            return value
+            return self._sent(value)
         return self.twin(_with_leaves(value, self.twin))
 
     def _sent(self, value: Any) -> Any:
         """A value on its way from one function to the next."""
-        if self.jitter is None:
-            return _copied(value) if self.trial.objects == "copied" else value
-        value = self.jitter(value)
-        self.outcome.floats = self.jitter.least, self.jitter.greatest
-        return value
+        if self.trial.nudge and type(value) not in (int, str):
+            return with_floats(partial(nudged, self.trial.nudge), value)
+        return _copied(value) if self.trial.objects == "copied" else value
 
     def _mapped(self, stage: Stage, records: list[Pair]) -> list[Pair]:
-        # A combiner's input stays put, or one that rounds would pass its own jumps off as noise.
-        moves = self.jitter and not (stage.combines and self.trial.sizes)
-        sent = self._sent if moves else self.twin
+        sent = self._sent if self.trial.nudge else self.twin
 
         def emit(key: Any, value: Any) -> list[Pair]:
             pairs = [(k, sent(v)) for k, v in pairs_of(stage.map(key, value))]
@@ -156,76 +237,98 @@ class _TrialWatcher(Watcher):
                 check_key(emitted)
             return [(self.twin(k), v) for k, v in pairs]
 
+        records = [(self.twin(k), self._given(v)) for k, v in records]
+        if isinstance(stage, Batched):
+            self.outcome.largest_batch = max(
+                self.outcome.largest_batch, min(stage.size, len(records))
+            )
+            batches = partition_all(min(stage.size, self.trial.batch or stage.size), records)
+            records = [([k for k, _ in batch], [v for _, v in batch]) for batch in batches]
         return [pair for pairs in self._each(emit, records) for pair in pairs]
 
     def _reduced(self, stage: Stage, own: Stage, pairs: list[Pair]) -> list[Pair]:
         """`stage` has the functions to call, and `own` those that the user would recognise."""
-        groups: dict[Any, list[Any]] = {}
-        for key, value in pairs:
-            groups.setdefault(key, []).append(value)
+        groups = {key: [v for _, v in group] for key, group in groupby(0, pairs).items()}
         cuts = stage.combines and bool(self.trial.sizes)
         if stage.combines:
             self.outcome.largest_group = max(
                 [self.outcome.largest_group, *map(len, groups.values())]
             )
         if isinstance(own.reduce, Fold):
-            role = "fold"
             summarize = UserFunction("summarize", own.reduce.summarize)
             merge = UserFunction("merge", own.reduce.merge)
-            self._enter(f"fold {own.reduce}, with its {summarize} and {merge}")
+            self._enter("fold", f"fold {own.reduce}, with its {summarize} and {merge}")
         else:
             role = "combiner" if cuts else "reducer"
-            self._enter(UserFunction(role, own.combine if cuts else own.reduce))
+            self._enter(role, UserFunction(role, own.combine if cuts else own.reduce))
 
         def reduce(key: Any, values: list[Any]) -> Any:
             assert stage.reduce is not None
             if isinstance(fold := stage.reduce, Fold):
-                pieces = self.trial.pieces(values)
-                states = [self._sent(fold.summarize(piece)) for piece in pieces]
+                states = [self._partial(fold.summarize, p) for p in self.trial.pieces(values)]
                 return self._sent(fold.finish(fold.merge(states) if cuts else states[0]))
             result = stage.reduce(key, self._combined(stage, key, values) if cuts else values)
             if type(result) is GeneratorType:
                 raise yielded("reducer")
             return self._sent(result)
 
-        return self._noted(role, list(zip(groups, self._each(reduce, list(groups.items())))))
+        return self._noted(list(zip(groups, self._each(reduce, list(groups.items())))))
+
+    def _partial(self, function: Callable[[list[Any]], Any], piece: list[Any]) -> Any:
+        result = self._sent(function(piece))
+        self.pulse.beat()
+        return result
 
     def _combined(self, stage: Stage, key: Any, values: list[Any]) -> list[Any]:
-        def combine(piece: list[Any]) -> Any:
-            assert stage.combine is not None
-            return self._sent(stage.combine(key, piece))
-
+        assert stage.combine is not None
+        combine = partial(self._partial, partial(stage.combine, key))
         pieces, passes = self.trial.pieces(values), self.trial.passes
         if passes == "some":
             return [v for i, p in enumerate(pieces) for v in (p if i % 2 else [combine(p)])]
         partials = [combine(piece) for piece in pieces]
         if passes == "twice":
-            return [combine([partial]) for partial in partials]
+            return [combine([each]) for each in partials]
         return [combine(partials[:2]), *partials[2:]] if passes == "nested" else partials
 
     def _each(self, function: Callable[[Any, Any], Any], items: list[Pair]) -> list[Any]:
-        """The results in the order of `items`, whatever the order of the calls."""
+        """The results in the order of `items`, whatever that of the calls, up to a failure."""
         way, results = -1 if self.trial.backwards else 1, []
+        where = self.outcome.where
         for key, value in items[::way]:
             if self.saved is not None and perf_counter() < self.reset_until:
                 self.saved.restore()
+            if len(items) <= _FEW_CALLS:
+                self.outcome.where = f"{where}, key {show(key)}"
             try:
-                results.append(function(key, value))
-            except UsageError as error:
-                raise RuleError(str(error), "shape") from None
-            except Exception:
-                self.outcome.where += f", key {show(key)}"
+                results.append(self.pulse.call(self.outcome.where, function, key, value))
+            except RuleError:
                 raise
+            except Exception as error:
+                slip = RuleError(str(error), "shape") if isinstance(error, UsageError) else error
+                self.waiting = slip, f"{where}, key {show(key)}", self.role
+                if not self.trial.backwards:
+                    break
+                results.clear()
+        self.outcome.where = where
         return results[::way]
 
-    def _enter(self, function: UserFunction | str) -> None:
+    def _begin(self, stage: Stage) -> None:
+        self.count += 1
+        self.outcome.stage = self.outcome.where = f"stage {self.count} ({printable(stage.name)})"
+
+    def _enter(self, role: str, function: UserFunction | str) -> None:
+        self.role = role
         self.outcome.where = f"{self.outcome.stage}, the {printable(str(function))}"
 
-    def _noted(self, role: str, pairs: list[Pair]) -> list[Pair]:
+    def _noted(self, pairs: list[Pair]) -> list[Pair]:
         self.outcome.most_pairs = max(self.outcome.most_pairs, len(pairs))
-        if self.jitter is None:
-            self.outcome.outputs.append(Output(self.outcome.where, role, _for_caller(pairs)))
+        if self.waiting is None:
+            self.outcome.outputs.append(Output(self.outcome.where, self.role, _for_caller(pairs)))
         return pairs
+
+
+def _dataset(pairs: list[Pair]) -> Dataset:
+    return Dataset.of(Stream(pairs, len(pairs)))
 
 
 def _copied(value: Any) -> Any:

@@ -18,6 +18,7 @@ class Trial:
     audited: bool = False  # Each call is watched, as on `Testing`.
     warm: bool = False  # The functions keep what they remember from the last trial.
     reset_each_call: bool = False  # They keep nothing, even from the last call.
+    blank: bool = False  # They start without what they may remember from the caller's runs.
     backwards: bool = False  # The calls of each phase are made last to first.
     later: bool = False  # The clock is years ahead.
     seed: int = 0  # Of the global random generators.
@@ -25,7 +26,8 @@ class Trial:
     sizes: tuple[int, ...] = ()  # Of the pieces that each group is cut into, over and over.
     passes: Passes = "once"  # Of the combiner over those pieces.
     engine_split: int = 0  # Run on `Testing` itself, with splits of this many records.
-    jitter: tuple[int, bool] | None = None  # The arguments of a `Jitter`.
+    batch: int = 0  # The most values in a batch, if that is fewer than the job allows.
+    nudge: int = 0  # The seed by which to move every float a few last places.
 
     def pieces(self, values: list[Any]) -> list[list[Any]]:
         """One group's values, as this trial cuts them.
@@ -41,11 +43,11 @@ class Trial:
 
 
 class Output(NamedTuple):
-    """What one function gave in one stage, as a pickled list of pairs."""
+    """What one function gave in one stage, as a pickled list of pairs. None means it raised."""
 
     where: str
     role: str
-    pairs: bytes
+    pairs: bytes | None
 
 
 @dataclass
@@ -60,10 +62,28 @@ class Outcome:
     where: str = ""  # That stage, with the function that was called last.
     most_pairs: int = 0  # That any one function gave, over all its calls.
     largest_group: int = 0  # Of those that could be combined.
+    largest_batch: int = 0
     draws: int | None = None  # A digest of the global generators, if the job has used them.
-    floats: tuple[float, float] = (0, 0)  # The least and greatest that jitter met.
 
     def error(self) -> BaseException:
         """The job's exception, with notes that say where it came from."""
         assert self.failure is not None
         return self.failure.noted(self.where)
+
+
+def stuck(seconds: float | None, where: str) -> Outcome:
+    """That of a trial in which a call took too long."""
+    message = (
+        f"A call did not return within {seconds:g} seconds. Look for a loop that this input never "
+        "ends. If the function is only slow, pass a larger timeout=."
+    )
+    return Outcome(broken=("stuck", message), where=where)
+
+
+def crash(how: str, where: str) -> Outcome:
+    """That of a trial in which a call ended the process."""
+    message = (
+        f"A call ended its process with {how}, as it would end a worker. Raise an exception in "
+        "place of exiting. After a signal, look at the native code that this input reaches."
+    )
+    return Outcome(broken=("crash", message), where=where)

@@ -257,7 +257,7 @@ BUGS = {
         "hidden-state", map_values(translate),
         numbered(("cat", "fr"), ("dog", "fr"), ("cat", "de"), ("cat", "fr")), 2),
     "a cached value that is changed": Bug("hidden-state", map_values(add_to_basket), LINES, 1),
-    "one seeded stream": Bug("hidden-state", map_values(lambda _: DECK.random()), MARKS, 2),
+    "one seeded stream": Bug("hidden-state", map_values(lambda _: DECK.random()), MARKS, 1),
     "one counter": Bug("hidden-state", map_values(next_ticket), MARKS, 1),
     "a fresh UUID": Bug("nondeterministic", map_values(lambda _: uuid.uuid4()), MARKS, 1),
     "a rare random event": Bug(

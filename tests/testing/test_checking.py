@@ -21,7 +21,6 @@ from hypothesis import strategies as st
 from mrpipe import (
     Fold,
     Processes,
-    WorkerError,
     cogroup,
     folds,
     map_values,
@@ -174,8 +173,9 @@ def test_the_models_own_exception_is_not_blamed_on_the_job():
 
 
 def test_a_job_that_ends_its_process_is_reported():
-    with pytest.raises(WorkerError, match="exit code 3"):
-        check(map_values(os._exit), {"code": 3})
+    error = failure(map_values(lambda n: n == 3 and os._exit(n)), numbered(1, 2, 3, 4))
+    assert (error.rule, error.data) == ("crash", {2: 3})
+    assert "exit code 3" in str(error)
 
 
 def test_a_module_that_only_the_caller_can_import_goes_by_value(monkeypatch):
