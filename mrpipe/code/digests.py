@@ -2,6 +2,8 @@
 
 Types, the bits of floats and the order of a dict count. The order of a set does not, nor whether
 two equal parts are one object. Code counts here by its name alone: `fingerprint` looks into it.
+
+`map_concurrent` records answers under these hashes, so what they give for a value must not change.
 """
 
 from __future__ import annotations

@@ -4,9 +4,12 @@ import decimal
 import os
 import sqlite3
 import sys
+import tempfile
 import threading
 import time
 from functools import lru_cache, partial
+from pathlib import Path
+from textwrap import dedent
 from types import ModuleType
 from unittest.mock import Mock
 
@@ -32,21 +35,61 @@ DATA = {"a": 1, "b": 2}
 CHANGES = {
     "its own code": ("def f(x): return x + {}", "1", "2", "f (text.py:1)"),
     "a helper": ("def f(x): return g(x)\ndef g(x): return x + {}", "1", "2", "g (text.py:2)"),
-    "a helper in a table": ("T = dict(g=lambda x: {})\nf = lambda x: T['g'](x)", "1", "2", "<lambda> (text.py:1)"),
+    "a helper in a table": (
+        "T = dict(g=lambda x: {})\nf = lambda x: T['g'](x)",
+        "1",
+        "2",
+        "<lambda> (text.py:1)",
+    ),
     "a global": ("N = {}\ndef f(x): return N", "1", "2", "f.N"),
     "a closure": ("f = (lambda n: lambda x: n)({})", "1", "2", "<lambda>.<locals>.<lambda>.n"),
-    "two closures that swap": ("a, b = map(lambda n: lambda: n, {})\nf = lambda x: a() - b()", "(1, 2)", "(2, 1)", ".n"),
+    "two closures that swap": (
+        "a, b = map(lambda n: lambda: n, {})\nf = lambda x: a() - b()",
+        "(1, 2)",
+        "(2, 1)",
+        ".n",
+    ),
     "a default": ("def f(x, n={}): return n", "1", "2", "f.__defaults__"),
     "a keyword default": ("def f(x, *, n={}): return n", "1", "2", "f.__kwdefaults__"),
-    "a partial": ("import functools\ng = functools.partial(max, {})\nf = lambda x: g(x)", "7", "8", ".g"),
-    "a field": ("class C:\n def g(self, x): return self.n\nc = C()\nc.n = {}\nf = c.g", "1", "2", "their arguments"),
-    "a method": ("class C:\n def __call__(self, x): return {}\nf = C()", "1", "2", "C.__call__ (text.py:2)"),
+    "a partial": (
+        "import functools\ng = functools.partial(max, {})\nf = lambda x: g(x)",
+        "7",
+        "8",
+        ".g",
+    ),
+    "a field": (
+        "class C:\n def g(self, x): return self.n\nc = C()\nc.n = {}\nf = c.g",
+        "1",
+        "2",
+        "their arguments",
+    ),
+    "a method": (
+        "class C:\n def __call__(self, x): return {}\nf = C()",
+        "1",
+        "2",
+        "C.__call__ (text.py:2)",
+    ),
     "a base class": ("class B: n = {}\nclass C(B): pass\nf = lambda x: C.n", "1", "2", "B.n"),
-    "an enum": ("import enum\nclass E(enum.Enum): A = {}\nf = lambda x: E.A.value", "(1,)", "(2,)", "E.members"),
-    "a decorated helper": ("import functools\n@functools.cache\ndef g(): return {}\nf = lambda x: g()", "1", "2", "g (text.py:2)"),
+    "an enum": (
+        "import enum\nclass E(enum.Enum): A = {}\nf = lambda x: E.A.value",
+        "(1,)",
+        "(2,)",
+        "E.members",
+    ),
+    "a decorated helper": (
+        "import functools\n@functools.cache\ndef g(): return {}\nf = lambda x: g()",
+        "1",
+        "2",
+        "g (text.py:2)",
+    ),
     "a library's function": ("from math import {} as g\nf = lambda x: g(x)", "sin", "cos", ".g"),
-    "a job inside": ("import mrpipe\nj = mrpipe.map_values(lambda v: {})\nf = lambda x: j(dict(k=x))", "1", "2", "(text.py:2)"),
-}  # fmt: skip
+    "a job inside": (
+        "import mrpipe\nj = mrpipe.map_values(lambda v: {})\nf = lambda x: j(dict(k=x))",
+        "1",
+        "2",
+        "(text.py:2)",
+    ),
+}
 
 ARRAY = "numpy.zeros({}, '{}')".format
 VALUES = [
@@ -152,6 +195,33 @@ def test_a_file_that_a_function_opens_counts(memory, tmp_path, executor):
     assert shares(job.run(data)) == [1]
 
 
+@pytest.mark.parametrize("memory", ["functools.cache", "mrpipe.per_worker", "remembering"])
+def test_a_file_counts_for_all_that_a_module_remembers_of_it(memory, tmp_path):
+    text = f"""
+        import functools, mrpipe
+        TABLE = dict()
+        def remembering(load):
+            return lambda: TABLE.get(0) or TABLE.setdefault(0, load())
+        @{memory}
+        def suffix():
+            with open("suffix.txt") as file:
+                return file.read()
+        def f(x):
+            return x + suffix()
+    """
+    (tmp_path / "remembers.py").write_text(dedent(text))
+    script = """
+        from mrpipe import Processes, cached, map_values
+        from remembers import f
+        if __name__ == "__main__":
+            job, data = cached(map_values(f), "kept").on(Processes(2)), dict(enumerate("abcdef"))
+            print(*job(data).values())
+    """
+    for suffix in "12":
+        (tmp_path / "suffix.txt").write_text(suffix)
+        assert run_script(script, tmp_path).stdout.split() == [x + suffix for x in "abcdef"]
+
+
 def test_a_file_that_was_absent_a_folder_and_a_database_count(tmp_path):
     def look(_):
         with sqlite3.connect(tmp_path / "db") as database:
@@ -175,6 +245,9 @@ def test_a_file_that_was_absent_a_folder_and_a_database_count(tmp_path):
 
 def test_a_file_that_a_function_writes_does_not_count(tmp_path):
     def logged(x):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "draft").write_text(str(x))
+            x = read(Path(folder, "draft"))
         with open(tmp_path / "calls", "a") as file:
             file.write("x")
         return x
@@ -182,6 +255,13 @@ def test_a_file_that_a_function_writes_does_not_count(tmp_path):
     for _ in range(2):
         cached(map_values(logged), tmp_path / "kept")(DATA)
     assert read(tmp_path / "calls") == "xx"
+
+
+def test_depends_adds_the_records_of_a_source(tmp_path):
+    for text, share in ("a", 0), ("a", 1), ("b", 0):
+        (tmp_path / "a.txt").write_text(text)
+        job = cached(map_values(abs), tmp_path / "kept", depends=read_text(tmp_path / "a.txt"))
+        assert shares(job.run(DATA)) == [share]
 
 
 @pytest.mark.parametrize("spelling", ["model/weights", "model", "model/w*"])
@@ -200,8 +280,8 @@ def test_depends_adds_paths_and_values(spelling, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "held", [lambda: sqlite3.connect(":memory:"), lambda: open(__file__), Mock]
-)  # noqa: SIM115
+    "held", [lambda: sqlite3.connect(":memory:"), partial(open, __file__), Mock]
+)
 def test_what_cannot_be_fingerprinted_is_refused_by_name_before_any_work(held, tmp_path):
     space = program("def reduce(key, values): return LOOKUP", LOOKUP=held())
     job = cached(mapreducer(lambda k, v: 1 / 0, space["reduce"]), tmp_path)

@@ -119,6 +119,7 @@ def test_other_jobs_do_not_import_it(tmp_path):
         import sys
         from mrpipe import folds, mapreducer, read_text
         mapreducer(lambda _, line: [(line, 1)], folds.sum).run(read_text("script.py"))
-        print([name for name in sys.modules if "mrpipe" in name and ("cache" in name or "finger" in name)])
+        ours = [name for name in sys.modules if name.startswith("mrpipe")]
+        print([name for name in ours if "cache" in name or "fingerprint" in name])
     """
     assert run_script(script, tmp_path).stdout == "[]\n"

@@ -8,6 +8,7 @@ import pytest
 
 from mrpipe import (
     Sequential,
+    Simulated,
     Threaded,
     cached,
     cogroup,
@@ -19,6 +20,7 @@ from mrpipe import (
     iterate,
     join,
     map_batches,
+    map_concurrent,
     map_values,
     mapper,
     mapreducer,
@@ -115,6 +117,22 @@ def test_blocks_may_wait_in_a_store(tmp_path):
 def test_take_stops_early_and_says_that_it_is_not_kept(tmp_path):
     job = map_values(lambda v: 1 / (v - NUMBERS[9])) | take(3)
     assert "not kept" in reasons(lawful(job, NUMBERS, tmp_path))[0]
+
+
+def test_map_concurrent_runs_each_time_and_the_steps_around_it_are_kept(tmp_path, processes):
+    job = rounded | map_concurrent(lambda v: 1 / (v // 100 - 1)) | map_values(abs)
+    for step in job, map_concurrent(inverse), map_concurrent(inverse) | rounded:
+        lawful(step, NUMBERS, tmp_path, skip=9)
+    run = lawful(job, NUMBERS, tmp_path, skip=9, executor=processes)
+    assert shares(run) == [1, 0, 1] and "not kept" in reasons(run)[1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_workers_may_crash_and_lose_their_blocks(seed, tmp_path):
+    job = JOBS["steps"] | mapreducer(lambda _, text: [(len(text), text)], folds.collect)
+    for _ in range(2):
+        run = lawful(job, NUMBERS, tmp_path, skip=1, executor=Simulated(seed=seed, crashes=0.2))
+    assert set(shares(run)) == {1}
 
 
 def test_a_large_join_keeps_no_failure(tmp_path):

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from time import time_ns
 from typing import IO
 from zlib import crc32
 
@@ -17,6 +18,7 @@ from mrpipe.errors import StoreError
 from mrpipe.text import printable
 
 _ENTRY = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16}\.part)?")
+_LIFE_OF_DRAFTS_NS = 3600 * 10**9  # One that is older was left by a run that was killed.
 _written: Counter[str] = Counter()  # By this process in each folder, since it last trimmed it.
 
 
@@ -110,9 +112,9 @@ class Folder:
                 with suppress(OSError):
                     if _ENTRY.fullmatch(item.name):
                         found.append((item.stat().st_mtime_ns, item.stat().st_size, item.path))
-        room = self.limit
-        for _, size, path in sorted(found, reverse=True):
-            if (room := room - size) < 0:
+        room, long_ago = self.limit, time_ns() - _LIFE_OF_DRAFTS_NS
+        for used, size, path in sorted(found, reverse=True):
+            if (path.endswith(".part") and used < long_ago) or (room := room - size) < 0:
                 with suppress(OSError):
                     os.remove(path)
 

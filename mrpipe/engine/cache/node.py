@@ -20,9 +20,11 @@ from mrpipe.code.users_code import PACKAGE_FOLDER
 from mrpipe.engine.cache.folder import Folder
 from mrpipe.engine.cache.opened import digest_of_path
 from mrpipe.engine.cache.runners import KeepingPasses, KeepingRunner
+from mrpipe.engine.cache.splits import of_records
 from mrpipe.engine.inputs import Stream
 from mrpipe.engine.interpreter import Interpreter, node_function
 from mrpipe.engine.values import Dataset, Input, Value
+from mrpipe.io.source import Source
 from mrpipe.plan.nodes import Node, Outline, Runs, body
 from mrpipe.text import show
 
@@ -72,10 +74,12 @@ def _computed(interpreter: Interpreter, value: Value) -> Value:
 def _settings() -> dict[str, tuple[str, str]]:
     numbers = decimal.getcontext().copy()
     numbers.clear_flags()
+    on_error = sys.modules["numpy"].geterr() if "numpy" in sys.modules else {}
     settings = {
         "the release of mrpipe": _release(),
         "the version of Python": sys.version,
         "the decimal context": repr(numbers),
+        "numpy.errstate": repr([kind for kind, action in on_error.items() if action == "raise"]),
         "the locale": locale.setlocale(locale.LC_ALL),
         "the time zone": repr((time.tzname, time.timezone)),
     }
@@ -90,7 +94,10 @@ def _release() -> str:
 
 
 def _parts_of(given: Any, folder: Folder) -> Iterator[tuple[str, tuple[str, str]]]:
-    """One item of `depends`: a value, and if it is a path or a glob, also all the files there."""
+    """One item of `depends`: a source's records, or a value and any files that it is a path of."""
+    if isinstance(given, Source):
+        yield "", (of_records(given, lambda code: fingerprint(code).digest), show(given))
+        return
     yield from fingerprint(given, name="a value in depends=").parts.items()
     if isinstance(given, str | os.PathLike) and "\0" not in (name := os.fsdecode(given)):
         name = os.path.expanduser(name)

@@ -17,6 +17,7 @@ from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import cache, lru_cache, partial
 from hashlib import file_digest, sha256
+from pathlib import PurePath
 from time import time_ns
 from types import FrameType
 from typing import Any
@@ -25,16 +26,21 @@ from weakref import WeakKeyDictionary
 from mrpipe.code.pickling import CACHED
 from mrpipe.code.places import address_of
 from mrpipe.code.reach import reach
-from mrpipe.code.users_code import is_users
+from mrpipe.code.users_code import is_users, package_of
 from mrpipe.engine import context
 from mrpipe.engine.cache.folder import Folder, Miss
 
 #: For each path, the hash that it had when it was read.
 Files = dict[str, str]
 
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
-_WRITES = os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL
-_NOT_DATA = ("importlib", "_frozen_importlib", "zipimport", "linecache")
+_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "tempfile.mkdtemp"})
+_READERS_OF_CODE = (
+    "importlib",
+    "_frozen_importlib",
+    "_frozen_importlib_external",
+    "zipimport",
+    "linecache",
+)
 _PLUMBING = ("mrpipe.io.", "mrpipe.stores.", "mrpipe.engine.shuffle.", "mrpipe.executors.")
 _SETTLED_NS = 2 * 10**9  # The coarsest clock that a filesystem has.
 
@@ -50,7 +56,7 @@ class Opened:
     def __init__(self, folder: Folder) -> None:
         self.folder, self.files = folder, Files()
         self._unsaved = Files()
-        self._written: set[str] = set()
+        self._made: set[str] = set()
         self._saved, self._begun = "", False
 
     def watch(self, functions: object, tokens: Iterable[str]) -> None:
@@ -77,13 +83,15 @@ class Opened:
                 self._saved, self._unsaved = key, {}
             return self._saved
 
-    def note(self, path: str, writes: bool) -> None:
-        if writes:  # A function that reads back its own temporary file does not depend on it.
-            self._written.add(path)
-        elif path not in self.files and path not in self._written:
-            digest = digest_of_path(path)
-            with _lock:
-                self.files[path] = self._unsaved[path] = digest
+    def note(self, event: str, path: str, flags: int) -> None:
+        """A function does not depend on a file or folder that it has just made itself."""
+        if event == "tempfile.mkdtemp" or flags & (os.O_TRUNC | os.O_EXCL):
+            self._made.add(path)
+        elif not (flags & os.O_WRONLY or path in self.files):
+            if self._made.isdisjoint([path, *map(str, PurePath(path).parents)]):
+                digest = digest_of_path(path)
+                with _lock:
+                    self.files[path] = self._unsaved[path] = digest
 
     def _inherit(self, read_by: Any, memory: object, clear: Callable[[], None]) -> None:
         """A memory is emptied if it was filled unseen, or from a file that has changed since."""
@@ -166,7 +174,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
             if _is_users_data(path, sys._getframe(1)):
                 unwatched = copy_context()
                 unwatched.run(_watching.set, None)
-                unwatched.run(opened.note, path, event == "open" and bool(arguments[2] & _WRITES))
+                unwatched.run(opened.note, event, path, arguments[2] if event == "open" else 0)
 
 
 def _is_users_data(path: str, frame: FrameType | None) -> bool:
@@ -175,10 +183,10 @@ def _is_users_data(path: str, frame: FrameType | None) -> bool:
         return False
     plumbing = False
     for module in _modules_of(frame):
+        if package_of(module) in _READERS_OF_CODE:
+            return False
         if is_users(module):
             return True
-        if module.startswith(_NOT_DATA):
-            return False
         plumbing |= module.startswith(_PLUMBING)
     return not plumbing
 

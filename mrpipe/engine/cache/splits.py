@@ -58,7 +58,7 @@ def units_of(
     cursor, start = _Cursor(whole), 0
     for length in piece.lengths:
         try:
-            digest = ahead and _of_records(islice(ahead, length), of_code)
+            digest = ahead and of_records(islice(ahead, length), of_code)
         except Exception:
             digest = ahead = None
         part = _Stretch(cursor, start, length)
@@ -73,7 +73,8 @@ def file_split(part: Split) -> FileSplit | None:
     return part if is_ours else None  # type: ignore[return-value]
 
 
-def _of_records(records: Iterable[Any], of_code: Callable[[Any], str]) -> str:
+def of_records(records: Iterable[Any], of_code: Callable[[Any], str]) -> str:
+    """A hash of the records, which are not all in memory at once."""
     digests = Digests()
     own = [digests.of_next(batch) for batch in partition_all(64, records)]
     return digests.of((own, list(map(of_code, digests.met))))
@@ -82,7 +83,7 @@ def _of_records(records: Iterable[Any], of_code: Callable[[Any], str]) -> str:
 def _of_any_split(part: Split, of_code: Callable[[Any], str]) -> str:
     rejected: list[object] = []
     records = part.read(lambda key, error: rejected.append((key, error)))
-    return _of_records(records, of_code) + _of_records(rejected, of_code)
+    return of_records(records, of_code) + of_records(rejected, of_code)
 
 
 def _of_span(split: FileSplit, folder: Folder, reader: str) -> str:

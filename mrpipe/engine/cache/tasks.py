@@ -11,6 +11,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from mrpipe.code.fingerprint import fingerprint
+from mrpipe.code.markers import token_of
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine import context
 from mrpipe.engine.cache import entries
@@ -102,8 +103,11 @@ class _Units:
 
     def of_code(self, code: Any) -> str:
         """A worker's copy of a script's class hashes differently, so the caller hashes those."""
-        if (name := self.work.block_io.classes.numbers.get(id(code))) is not None:
-            return f"{name} {self.keeping.classes[str(name)]}"
+        name = str(self.work.block_io.classes.numbers.get(id(code)))
+        if name in self.keeping.classes:
+            return f"{name} {self.keeping.classes[name]}"
+        if type(code) is object:  # A library's marker has a home, and others have only a token.
+            return repr(token_of(code)[2] or token_of(code))
         if id(code) not in self._of_code:
             self._of_code[id(code)] = code, fingerprint(code).digest
         return self._of_code[id(code)][1]
