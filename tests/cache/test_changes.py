@@ -17,9 +17,11 @@ import numpy
 import pytest
 
 from mrpipe import (
+    Processes,
     SerializationError,
     cached,
     folds,
+    iterate,
     map_values,
     mapreducer,
     per_worker,
@@ -220,6 +222,19 @@ def test_a_file_counts_for_all_that_a_module_remembers_of_it(memory, tmp_path):
     for suffix in "12":
         (tmp_path / "suffix.txt").write_text(suffix)
         assert run_script(script, tmp_path).stdout.split() == [x + suffix for x in "abcdef"]
+
+
+def test_a_file_counts_for_the_later_rounds_that_remember_it(tmp_path):
+    memory, path = {}, tmp_path / "n.txt"
+
+    def f(x):
+        remembered = memory.get(0) or memory.setdefault(0, read(path))
+        return x + 1 if x < 1 else remembered
+
+    for text in "ab":
+        path.write_text(text)
+        with Processes(1):
+            assert cached(iterate(map_values(f), 2), tmp_path / "kept")({0: 0}) == {0: text}
 
 
 def test_a_file_that_was_absent_a_folder_and_a_database_count(tmp_path):

@@ -51,11 +51,12 @@ _read_by_tokens: dict[str, Files] = {}
 
 
 class Opened:
-    """What one step of one run has read in this process."""
+    """What one phase has read in this process. It adds to the `files` of a loop's last round."""
 
-    def __init__(self, folder: Folder) -> None:
-        self.folder, self.files = folder, Files()
-        self._unsaved = Files()
+    def __init__(self, folder: Folder, files: Files) -> None:
+        self.folder, self.files = folder, files
+        self._unsaved = dict(files)
+        self._hashed: set[str] = set()
         self._made: set[str] = set()
         self._saved, self._begun = "", False
 
@@ -87,11 +88,14 @@ class Opened:
         """A function does not depend on a file or folder that it has just made itself."""
         if event == "tempfile.mkdtemp" or flags & (os.O_TRUNC | os.O_EXCL):
             self._made.add(path)
-        elif not (flags & os.O_WRONLY or path in self.files):
-            if self._made.isdisjoint([path, *map(str, PurePath(path).parents)]):
-                digest = digest_of_path(path)
-                with _lock:
-                    self.files[path] = self._unsaved[path] = digest
+        elif not (flags & os.O_WRONLY or path in self._hashed or self._was_made(path)):
+            digest = digest_of_path(path)
+            with _lock:
+                self.files[path] = self._unsaved[path] = digest
+                self._hashed.add(path)
+
+    def _was_made(self, path: str) -> bool:
+        return not self._made.isdisjoint([path, *map(str, PurePath(path).parents)])
 
     def _inherit(self, read_by: Any, memory: object, clear: Callable[[], None]) -> None:
         """A memory is emptied if it was filled unseen, or from a file that has changed since."""
@@ -104,14 +108,19 @@ class Opened:
 
 
 @lru_cache(64)
-def _opened_in(folder: Folder, phase: str) -> Opened:
-    return Opened(folder)
+def _read_by_step(step: str) -> Files:
+    return {}
 
 
-def opened_in(folder: Folder, phase: str) -> Opened:
+@lru_cache(64)
+def _opened_in(folder: Folder, step: str, phase: str) -> Opened:
+    return Opened(folder, _read_by_step(step))
+
+
+def opened_in(folder: Folder, step: str, phase: str) -> Opened:
     """The one that all of this process's tasks of that phase share."""
     with _lock:
-        return _opened_in(folder, phase)
+        return _opened_in(folder, step, phase)
 
 
 def confirm(folder: Folder, key: str, confirmed: set[str]) -> None:

@@ -163,7 +163,8 @@ class KeepingPasses(PassRunner):
         digest = Digests().of((sorted((key, part[0]) for key, part in parts.items()), names))
         tokens = [each.token for each in met if isinstance(each, PerWorker)]
         note = Note(self.folder, (phase, [(t.number, t.name) for t in tallies[-1:]]), parts)
-        return _Step(Keeping(self.folder, digest, os.urandom(8).hex(), tokens), note)
+        step = f"{self.run_id} {found[0].digest}"
+        return _Step(Keeping(self.folder, digest, step, os.urandom(8).hex(), tokens), note)
 
 
 class _Input(PassInput):

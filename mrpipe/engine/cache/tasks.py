@@ -34,6 +34,7 @@ class Keeping(NamedTuple):
 
     folder: Folder
     digest: str  # Of all that the units have in common.
+    step: str  # A name for these functions in this run.
     phase: str  # A name that no other phase of any run has.
     tokens: Sequence[str]  # Those of each `per_worker` within reach.
     reader: str = ""  # The hash of what reads the files.
@@ -133,7 +134,7 @@ class _Units:
         except Miss as why:
             stamp, miss = os.urandom(8).hex(), str(why)
         if miss is not None:
-            opened = opened_in(self.keeping.folder, self.keeping.phase)
+            opened = opened_in(self.keeping.folder, self.keeping.step, self.keeping.phase)
             copy_context().run(self._compute, compute, report, opened.watch)
             if digest is not None and not self._holds_a_failure(report):
                 header = entries.Header(stamp, opened.saved(), _line(report, split), report)
