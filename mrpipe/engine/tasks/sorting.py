@@ -40,7 +40,6 @@ class Sorting(Storing):
         self.ranked = 0
         self._rank = _rank_function(stage.map)
         self._ranks: list[Any] = []
-        self._weight = 0
 
     def take(self, records: Iterable[Pair]) -> None:
         records, estimator, first = iter(records), self.estimator, self.stage.first
@@ -48,9 +47,8 @@ class Sorting(Storing):
             added = self._add(chain([record], islice(records, (estimator.stride or _CHUNK) - 1)))
             if added and estimator.limit:
                 sample = self._keys[-1], self._values[-1], self._ranks[-1]
-                full = estimator.add(added, sample, added * ROW_BYTES // 2)
-                self._weight += added * (estimator.last_size + ROW_BYTES // 2)
-                if full:
+                if estimator.add(added, sample, added * ROW_BYTES // 2):
+                    estimator.weight = estimator.limit  # It has started anew, but the run has not.
                     self.finish()
             if first is not None and len(self._keys) >= max(2 * first, _CHUNK):
                 self._keep_the_top()
@@ -60,9 +58,9 @@ class Sorting(Storing):
 
     def finish(self) -> None:
         rows, run = Rows(self._ranks, self._keys, self._values), UNSORTED
-        row_bytes = max(self._weight / (len(rows.keys) or 1), 1)
+        row_bytes = max(self.estimator.weight / (len(rows.keys) or 1), 1)
         self._ranks, self._keys, self._values = [], [], []
-        self._weight = self.estimator.weight = 0
+        self.estimator.weight = 0
         with suppress(Incomparable):
             rows = sorted_rows(rows, self.stage.reverse, self.stage.first)
             run = len(self.output.blocks)
@@ -75,7 +73,7 @@ class Sorting(Storing):
         except Incomparable:
             self.finish()
         else:
-            self._weight = self.estimator.weight = self._weight * len(top.keys) // len(rows.keys)
+            self.estimator.weight = self.estimator.weight * len(top.keys) // len(rows.keys)
             self._ranks, self._keys, self._values = map(list, top[:3])
 
     def _add(self, records: Iterable[Pair]) -> int:
