@@ -24,7 +24,7 @@ from tests.shared import GUTENBERG_TOP_TEN, ROOT, shared_data
 JOBS = """
 import datetime, decimal, sys
 from dataclasses import dataclass
-from mrpipe import cogroup, filter_items, folds, map_values, mapper, mapreducer
+from mrpipe import cogroup, filter_items, folds, map_values, mapper, mapreducer, sort_by
 from neighbour import split
 
 @dataclass(frozen=True)
@@ -41,6 +41,12 @@ by_city = mapreducer(lambda _, row: [(row["city"], 1)], folds.count)
 rich = mapreducer(words, lambda *_: [{"b", "a"}, datetime.date(2020, 1, 2), decimal.Decimal("0.1")])
 opaque = mapreducer(words, lambda *_: object)
 numbers = map_values(int)
+by_key = sort_by()
+@mapper
+def logged(key, line):
+    with open("calls.log", "a") as log:
+        print(key, file=log)
+    yield line, 1
 two_steps = numbers | map_values(lambda n: 1 / n)
 alike = mapreducer(words, lambda *_: [{1: "number", "1": "text"}])
 quits = map_values(lambda _: sys.exit(0))
@@ -117,6 +123,14 @@ def test_run_prints_only_json_pairs_on_stdout(mrpipe, options):
     assert pairs(done) == COUNTS
     assert "chatter" in done.stderr
     assert ("records" in done.stderr) == bool(options)
+
+
+def test_a_cache_gives_the_same_result_and_calls_nothing_again(mrpipe):
+    first = mrpipe("run", "jobs.py:logged", "a.txt", "--cache", "kept")
+    calls = Path("calls.log").read_text()
+    second = mrpipe("run", "jobs.py:logged", "a.txt", "--cache", "kept")
+    assert Path("calls.log").read_text() == calls
+    assert pairs(first) == pairs(second) == pairs(mrpipe("run", "jobs.py:logged", "a.txt"))
 
 
 def test_the_installed_command_gives_the_published_top_ten():
@@ -198,6 +212,7 @@ def test_values_take_their_obvious_json_form(mrpipe):
         (["jobs.py:same", "a.txt", "--rejects", "b.csv", "-o", "b.csv"], "another path"),
         (["jobs.py:same", "a.txt", "--rejects", "a.csv/bad"], "a.csv"),
         (["jobs.py:same", "orders=a.csv"], "does not start with a cogroup"),
+        (["jobs.py:by_key", "orders=a.csv"], "does not start with a cogroup"),
         (["jobs.py:joined", "orders=a.csv", "a.txt"], "Name all the inputs"),
         (["jobs.py:joined", "orders=a.csv", "folk=a.csv"], "'people'"),
     ],

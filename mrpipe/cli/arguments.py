@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import csv
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -98,6 +98,29 @@ READER_OPTIONS = {
 }
 
 
+def _seconds(text: str) -> float:
+    if not 0 < float(text) < 1e5:
+        raise argparse.ArgumentTypeError(f"give seconds above 0 and below 100,000, not {text}")
+    return float(text)
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The arguments. A wrong set of them ends the program, with the exit code 2."""
+    whole = parser()
+    arguments, rest = whole.parse_known_args(argv)
+    if arguments.command == "check" and not any(text.startswith("-") for text in rest):
+        arguments.inputs, rest = arguments.inputs + rest, []  # They came after an option.
+    if rest:
+        whole.error(f"unrecognized arguments: {' '.join(rest)}")
+    if arguments.command == "check":
+        for_input = ("inputs", "any_order", "skip", *READER_OPTIONS)
+        if arguments.spec and any(map(vars(arguments).get, for_input)):
+            whole.error("--spec brings its own input and options. Put a glob in quotes.")
+        if not arguments.spec and (arguments.json or not arguments.inputs):
+            whole.error("check needs an INPUT or --spec, and --json goes with --spec.")
+    return arguments
+
+
 def parser() -> argparse.ArgumentParser:
     """The parser of the whole command line."""
     whole = argparse.ArgumentParser(prog="mrpipe", description="Run, trace or check a job.")
@@ -110,6 +133,8 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--memory", metavar="SIZE", help="spill to disk past this, such as 500MB")
     run.add_argument("--progress", action=argparse.BooleanOptionalAction, help="on stderr")
     run.add_argument("--stats", action="store_true", help="print a table of the stages on stderr")
+    about = "keep finished work in this folder, and reuse it in later runs"
+    run.add_argument("--cache", metavar="FOLDER", help=about)
     writing = run.add_argument_group("writing")
     target = writing.add_mutually_exclusive_group()
     target.add_argument("-o", "--output", metavar="FILE", help="write the result as one file")
@@ -128,6 +153,12 @@ def parser() -> argparse.ArgumentParser:
 
     check = _command(commands, "check", "Look for a broken rule, and exit with 1 if there is one.")
     check.add_argument("--any-order", action="store_true", help="input order must not matter")
+    about = "for one call of a function; with --spec, a file's own processor time (10)"
+    check.add_argument("--timeout", type=_seconds, default=10, metavar="SECONDS", help=about)
+    grading = check.add_argument_group("grading", "FILE may be a glob, and there is no INPUT.")
+    about = "a function that takes a job, and raises if it is wrong"
+    grading.add_argument("--spec", metavar="FILE.py:NAME", help=about)
+    grading.add_argument("--json", action="store_true", help="print one JSON object for each file")
     for command in trace, check:
         about = "use only the first N records (10,000)"
         command.add_argument("--first", type=int, default=10_000, metavar="N", help=about)
@@ -142,7 +173,9 @@ def _command(
     command = commands.add_parser(name, help=summary, description=summary, usage=usage)
     command.add_argument("job", metavar="FILE.py:NAME", help="a job, by its file and variable")
     about = "files, folders, globs or URLs; for a cogroup, each as NAME=PATH"
-    command.add_argument("inputs", metavar="INPUT", nargs="+", help=about)
+    command.add_argument(
+        "inputs", metavar="INPUT", nargs="*" if name == "check" else "+", help=about
+    )
     command.add_argument("--skip", type=int, metavar="N", help="leave out up to N bad records")
     about = "With NAME=PATH inputs, a value that starts with NAME= is for that input alone."
     reading = command.add_argument_group("reading", about)

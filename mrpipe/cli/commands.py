@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import runpy
 import sys
 from argparse import Namespace
 from itertools import chain, islice
@@ -12,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import mrpipe
 from mrpipe.cli.arguments import key_columns
 from mrpipe.cli.inputs import Inputs, format_suffix, job_input, read_inputs
+from mrpipe.cli.loading import load_job
 from mrpipe.cli.terminal import json_pairs, note
 from mrpipe.engine.executor import Executor, Options
 from mrpipe.errors import UsageError
 from mrpipe.io.sink import Sink
-from mrpipe.jobs.job import AnyJob, Job
-from mrpipe.plan.stages import Stage
-from mrpipe.text import counted, printable, show
+from mrpipe.jobs.job import AnyJob
+from mrpipe.text import counted, show
 
 if TYPE_CHECKING:
     from mrpipe.cli.rejects import Rejects
@@ -35,12 +34,15 @@ def perform(arguments: Namespace) -> list[str]:
             "'-' does not stand for stdin or stdout. Give a path, or no -o to print the result."
         )
     command = {"run": _run, "trace": _trace, "check": _check}[arguments.command]
-    job, inputs = _load_job(arguments.job), read_inputs(arguments)
-    if "" not in inputs and job.plan and isinstance(job.plan[0], Stage):
-        raise UsageError(
-            f"{show(arguments.inputs[0])} is no path, so it is taken as NAME=PATH, but the job "
-            "does not start with a cogroup. Give the paths without names."
-        )
+    job, inputs = load_job(arguments.job), read_inputs(arguments)
+    if "" not in inputs:
+        from mrpipe.testing.examples import takes_sides
+
+        if not takes_sides(job.plan):
+            raise UsageError(
+                f"{show(arguments.inputs[0])} is no path, so it is taken as NAME=PATH, but the job "
+                "does not start with a cogroup. Give the paths without names."
+            )
     return command(arguments, job, inputs)
 
 
@@ -49,6 +51,8 @@ def _run(arguments: Namespace, job: AnyJob, inputs: Inputs) -> list[str]:
     skip = arguments.skip
     if skip is None:
         skip = sys.maxsize if rejects else 0
+    if arguments.cache is not None:
+        job = mrpipe.cached(job, arguments.cache)
     with _executor(arguments):
         run = job.run(job_input(inputs), skip=skip, into=into)
     if arguments.stats:
@@ -76,7 +80,7 @@ def _check(arguments: Namespace, job: AnyJob, inputs: Inputs) -> list[str]:
     from mrpipe.testing import check
 
     example = _example(arguments, job, inputs)
-    check(job, job_input(example), any_order=arguments.any_order)
+    check(job, job_input(example), any_order=arguments.any_order, timeout=arguments.timeout)
     return [f"No rule is broken on {counted(sum(map(len, example.values())), 'record')}.\n"]
 
 
@@ -110,23 +114,6 @@ def _example(arguments: Namespace, job: AnyJob, inputs: Inputs) -> dict[str, lis
     if failed.difference(key for records in example.values() for key, _ in records):
         note("some records fail after a step has changed their key; only `run` can skip those")
     return kept
-
-
-def _load_job(reference: str) -> AnyJob:
-    """The job that `FILE.py:NAME` names. The file is no module, so its functions travel whole."""
-    path, _, name = reference.rpartition(":")
-    if not path or not name.isidentifier():
-        raise UsageError(
-            f"Name the job as FILE.py:NAME, such as count.py:job, not {show(reference)}."
-        )
-    if not os.path.isfile(path):
-        raise UsageError(f"There is no file {show(path)} to load the job from.")
-    sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
-    names = runpy.run_path(path, run_name="__mrpipe_job__")
-    if not callable(job := names.get(name)):
-        jobs = ", ".join(key for key, value in names.items() if isinstance(value, Job)) or "none"
-        raise UsageError(f"{printable(path)} has no job named {name}. Its jobs: {jobs}.")
-    return job if isinstance(job, Job) else mrpipe.pipeline(job)
 
 
 def _executor(arguments: Namespace) -> Executor:
