@@ -10,10 +10,12 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+from mrpipe.engine.concurrent.node import Concurrent
 from mrpipe.errors import RuleError, UsageError
 from mrpipe.folds.fold import Fold, identity
 from mrpipe.jobs.combinators import mapreducer, pipeline
 from mrpipe.jobs.job import AnyJob, Job, Step
+from mrpipe.plan.nodes import all_nodes
 from mrpipe.plan.stages import Pair, stages_of
 from mrpipe.plan.validation import check_function
 from mrpipe.testing.answers import Comparer, Equal
@@ -169,8 +171,10 @@ def _check_arguments(wanted: Wanted, equal: Equal | None, settings: Any) -> None
 def _checker(
     job: AnyJob, comparer: Comparer, wanted: Wanted, processes: bool, stack: ExitStack
 ) -> Checker:
+    in_caller = [node.stage for node in all_nodes(job.plan) if isinstance(node, Concurrent)]
     for stage in stages_of(job.plan, every_side=True):
-        sendable(stage)
+        if stage not in in_caller:
+            sendable(stage)
     if not processes:
         return Checker(stack.enter_context(closing(InCaller(job))), None, comparer, wanted)
     from mrpipe.testing.trial_pool import TrialPool  # A browser has no processes.

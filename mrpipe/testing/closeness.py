@@ -7,7 +7,9 @@ import sys
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
+from datetime import date
 from decimal import Decimal
+from enum import Enum
 from numbers import Number
 from types import FunctionType
 from typing import Any
@@ -106,7 +108,9 @@ def _children(a: Any, b: Any, tolerance: float) -> _Children | None:
             return list(zip(range(len(a)), a, b)) if len(a) == len(b) else None
     if type(a).__module__.partition(".")[0] not in ("pandas", "scipy") and _equal(a, b):
         return []
-    if type(a) is not type(b) or isinstance(a, str | bytes | type):
+    if type(a) is not type(b) or isinstance(a, str | bytes | type | date | Enum):
+        return None
+    if numpy and isinstance(a, numpy.bool_ | numpy.datetime64):
         return None
     return [(..., _parts(a), _parts(b))]
 

@@ -132,9 +132,8 @@ class Finding:
 
     def _difference(self) -> str:
         """Where two answers first differ, if they are too long to see that at a glance."""
-        if self.differing and any(
-            len(readable(a)) > 80 or "\n" in readable(a) for a in self.answers
-        ):
+        shown = " ".join(map(readable, self.answers))
+        if self.differing and (len(shown) > 160 or "\n" in shown or "..." in shown):
             parts = ({k: a[k] for k in self.differing[:1] if k in a} for a in self.answers)
             for path, _, a, b in differences(next(parts), next(parts), TIGHT):
                 place = "".join(f"[{show(step)}]" for step in path)

@@ -15,6 +15,7 @@ from mrpipe.code.pickled import Pickled, pickles
 from mrpipe.code.pickling import loads
 from mrpipe.code.places import Place
 from mrpipe.code.snapshots import same
+from mrpipe.engine.concurrent.node import Concurrent
 from mrpipe.errors import RuleError
 from mrpipe.executors.environment import Observer
 from mrpipe.jobs.job import AnyJob, Job
@@ -131,6 +132,8 @@ def _without_caller_steps(job: AnyJob, keep_all: bool) -> tuple[AnyJob, list[Any
     def changed(node: Node) -> Node:
         if isinstance(node, Call):
             return Call(stand_in(node.function))
+        if isinstance(node, Concurrent) and (keep_all or not pickles(node)):
+            return Call(stand_in(Job((node,), node.stage.name)))
         if isinstance(node, Using):
             return replace(node, build=stand_in(node.build))
         if isinstance(node, Loop) and node.until is not None:

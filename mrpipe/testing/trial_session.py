@@ -6,11 +6,12 @@ import math
 import random
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from types import GeneratorType
-from typing import Any
+from typing import Any, cast
 
 from toolz import groupby, partition_all
 
@@ -19,11 +20,12 @@ from mrpipe.code.missing import failing_on_missing
 from mrpipe.code.pickled import pickles
 from mrpipe.code.pickling import dumps, dumps_here, loads
 from mrpipe.code.snapshots import Snapshot
+from mrpipe.engine.concurrent.node import Concurrent
 from mrpipe.engine.failures import caught
 from mrpipe.engine.inputs import Stream, records_of
 from mrpipe.engine.interpreter import IN_CALLER, Interpreter, RunOptions, Watcher, run_node
 from mrpipe.engine.nodes import sides_of
-from mrpipe.engine.run import run
+from mrpipe.engine.run import run, stream
 from mrpipe.engine.values import Dataset, Given, Value
 from mrpipe.errors import InvalidKeyError, RuleError, SerializationError, UsageError
 from mrpipe.folds.fold import Fold, identity
@@ -31,7 +33,7 @@ from mrpipe.jobs.job import AnyJob
 from mrpipe.plan.batches import Batched, MapBatches
 from mrpipe.plan.joining import Join, Using, by_join_key
 from mrpipe.plan.keys import check_key
-from mrpipe.plan.nodes import Call, Loop, Node, Plan, body
+from mrpipe.plan.nodes import Call, Loop, Node, Plan, Read, body
 from mrpipe.plan.sorting import Sort, Take
 from mrpipe.plan.stages import Cogroup, Pair, Stage, pairs_of
 from mrpipe.plan.validation import yielded
@@ -116,6 +118,8 @@ class _TrialWatcher(Watcher):
                 given, waiting, self.waiting = records(value), self.waiting, None
                 other = records(self.part(interpreter, "other", body(node), Given(None)))
                 return _dataset(self._joined(node, given, other, waiting))
+            case Concurrent():
+                return _dataset(self._answered(node, records(value)))
             case Take():
                 self._begin(node.stage)
                 self._enter("step", "step take")
@@ -198,6 +202,29 @@ class _TrialWatcher(Watcher):
                 pairs += [(key, (value, match)) for match in matches or [None] * (how == "left")]
         return pairs
 
+    def _answered(self, node: Concurrent, given: list[Pair]) -> list[Pair]:
+        """The calls are made as usual, all at once, with their retries and recorded answers."""
+        self._begin(node.stage)
+        role = "batch function" if node.options.batch else "function"
+        self._enter(role, by := UserFunction(role, node.function))
+        if node.options.batch:
+            size = self._batch_size(node.options.batch, len(given))
+            node = replace(node, options=node.options._replace(batch=size))
+        before = Snapshot(given) if self.trial.audited and pickles(given) else None
+        pairs: list[Pair] = []
+        with closing(cast(Any, stream((Read(given), node), RunOptions(IN_CALLER)))) as answers:
+            try:
+                while pair := self.pulse.call(self.outcome.where, next, answers, None):
+                    pairs.append((pair[0], self._sent(pair[1])))
+            except Exception as error:
+                self.waiting = error, self.outcome.where, role
+        check_unchanged(before, by)
+        return self._noted(pairs)
+
+    def _batch_size(self, most: int, records: int) -> int:
+        self.outcome.largest_batch = max(self.outcome.largest_batch, min(most, records))
+        return min(most, self.trial.batch or most)
+
     def _call(self, interpreter: Interpreter, node: Call, value: Value) -> Dataset:
         by, value = UserFunction("step", node.function), interpreter.recognised(value)
         if not isinstance(value, Given):
@@ -239,10 +266,7 @@ class _TrialWatcher(Watcher):
 
         records = [(self.twin(k), self._given(v)) for k, v in records]
         if isinstance(stage, Batched):
-            self.outcome.largest_batch = max(
-                self.outcome.largest_batch, min(stage.size, len(records))
-            )
-            batches = partition_all(min(stage.size, self.trial.batch or stage.size), records)
+            batches = partition_all(self._batch_size(stage.size, len(records)), records)
             records = [([k for k, _ in batch], [v for _, v in batch]) for batch in batches]
         return [pair for pairs in self._each(emit, records) for pair in pairs]
 
