@@ -37,6 +37,7 @@ from mrpipe.engine.scheduling.cuts import Cut, growing
 from mrpipe.engine.scheduling.runner import PhaseRunner
 from mrpipe.engine.shuffle.output import StageOutput
 from mrpipe.engine.stats import StageTally
+from mrpipe.engine.timeline import Timeline
 from mrpipe.engine.values import Dataset, Given, Input, Results, Tie, Value
 from mrpipe.io.sink import Draft
 from mrpipe.io.source import CountedSource, Source
@@ -271,6 +272,10 @@ class Interpreter:
             measures = options.measures or log.isEnabledFor(logging.INFO)
             self._runners[key] = self.new_runner(executor, self.id, measures, self._began)
         return self._runners[key]
+
+    def timeline(self) -> Timeline:
+        """The attempts of all the run's tasks so far."""
+        return Timeline.of(self._runners.values())
 
     def close(self) -> None:
         """End what the nodes started, and drop the run's blocks."""

@@ -27,7 +27,7 @@ _ATTEMPTS = 4
 
 
 def run(plan: Plan, data: Any, options: RunOptions) -> Run[Any]:
-    """Run a plan. If a block is lost, start again, so long as the input can be read again."""
+    """Run a plan. If a lost block cannot be made again, start over, if the input allows it."""
     attempt = 1
     while True:
         interpreter = Interpreter(options)
@@ -58,7 +58,8 @@ def _attempt(plan: Plan, interpreter: Interpreter) -> Run[Any]:
         _as_part_of(interpreter, interpreter.cleanup.close)  # What it ends may have counts to add.
         stages = [t.stats() for t in interpreter.tallies] if interpreter.options.measures else []
         counters = context.finish_counters(interpreter.passes.counters)
-        return Run(result, counters, interpreter.passes.skipped(), stages, interpreter.id)
+        skipped = interpreter.passes.skipped()
+        return Run(result, counters, skipped, stages, interpreter.id, interpreter.timeline())
 
 
 def _as_part_of(interpreter: Interpreter, work: Callable[[], T]) -> T:

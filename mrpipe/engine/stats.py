@@ -12,6 +12,7 @@ from toolz import groupby
 
 from mrpipe.engine.scheduling.loop import Done
 from mrpipe.engine.tasks.report import Output
+from mrpipe.engine.timeline import Timeline
 from mrpipe.text import counted, html_table, printable, shortened, show, text_table
 
 R = TypeVar("R", covariant=True)
@@ -73,6 +74,11 @@ class Run(Generic[R]):
     skipped: list[Skipped]
     stages: list[StageStats]
     id: str
+    _timeline: Timeline = field(default_factory=Timeline, compare=False)
+
+    def timeline(self) -> Timeline:
+        """Every attempt at a task, on every worker. Print it, or show it, for a chart."""
+        return self._timeline
 
     def __repr__(self) -> str:
         return "\n".join([*text_table(_rows(self.stages), 1), *islice(self._remarks(), _MOST_ROWS)])
@@ -99,6 +105,7 @@ class Run(Generic[R]):
                 yield f"stage {number} has a hot key: {hot_key}"
             if straggler := _first(each.straggler for each in rounds):
                 yield f"stage {number} has a straggler: {straggler}"
+        yield from self._timeline.remarks()
 
 
 def _first(texts: Iterable[str | None]) -> str | None:
