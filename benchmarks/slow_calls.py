@@ -76,6 +76,7 @@ def stream(records, slow):
     job = map_concurrent(answer, concurrency=IN_FLIGHT) | count
     with Sequential(progress=False):
         assert job((n, n) for n in range(int(records))) == {100: int(records)}
+    print(time.process_time())
 
 
 def seconds_to_stop(function, folder):
@@ -103,8 +104,8 @@ def main():
         print_table(("Function", "From Ctrl-C to the end of the run"), *rows)
     rows = []
     for name, slow in (("All quick", False), ("One takes 10 s", True)):
-        peaks = (in_new_process("benchmarks.slow_calls", n, slow)[1] for n in (10**4, 10**6))
-        rows.append((name, *(f"{peak:.0f} MB" for peak in peaks)))
+        runs = (in_new_process("benchmarks.slow_calls", n, slow) for n in (10**4, 10**6))
+        rows.append((name, *(f"{peak:.0f} MB, {float(cpu):.0f} s of CPU" for cpu, peak in runs)))
     print_table(("Calls", "10,000 records", "1,000,000 records"), *rows)
 
 

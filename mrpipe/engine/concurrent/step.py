@@ -173,6 +173,8 @@ class _Step:
             raise _InputFailed(caught(error, "map"), tally.title) from None
         finally:
             caller.stop(_interrupted())
+            if answers is not None:  # Now, or a long loop would keep a file open for each round.
+                answers.close()
 
     def _records(self) -> Iterator[Record]:
         try:
