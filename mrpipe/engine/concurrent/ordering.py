@@ -13,7 +13,7 @@ from mrpipe.engine import context
 from mrpipe.engine.concurrent.answers import Answers, value_digest
 from mrpipe.engine.concurrent.calls import Call, Caller, Raised
 from mrpipe.engine.concurrent.options import CallOptions
-from mrpipe.engine.memory import SizeEstimator
+from mrpipe.engine.memory import weigh
 from mrpipe.errors import SerializationError
 from mrpipe.io.source import Split
 
@@ -54,7 +54,6 @@ class Window:
         self._numbers = count()
         self._filling = Call(next(self._numbers))
         self._calls_out = 0
-        self._sizes = SizeEstimator(_MOST_BYTES)
         self._samples, self._bytes_each = count(), 1.0
         self._most_records = _MOST_WAITING * options.concurrency * self._batch
 
@@ -141,5 +140,4 @@ class Window:
     def _weigh(self, value: object, result: object) -> None:
         """Keep a moving mean of the sizes. It samples, and only while many records wait."""
         if len(self._waiting) >= self._most_calls and next(self._samples) % 8 == 0:
-            self._sizes.add(1, (value, result))
-            self._bytes_each += (self._sizes.last_size - self._bytes_each) / 2
+            self._bytes_each += (weigh((value, result)) - self._bytes_each) / 2
