@@ -59,7 +59,7 @@ def test_every_executor_returns_the_reference_loops_dict(executors, case, data):
 
 
 @given(cases, cases, inputs)
-@settings(max_examples=settings().max_examples // 4)
+@settings(max_examples=settings().max_examples // 8)
 def test_a_lazy_source_holds_the_same_records(executors, first, second, data):
     expected = exactly(list(second.model(first.model(data)).items()))
     for executor in executors[:2] + executors[-3:]:

@@ -264,8 +264,7 @@ class Lazy(Planned[K2, V2]):
 
     def preview(self, n: int = 8) -> dict[K2, V2]:
         """The first `n` records, as `take(n)` finds them."""
-        first, last = AnyJob((Take(Stage("preview", as_it_is), n),)), self.plan[-1]
-        return dict(self | replace(first, executor=last.executor if isinstance(last, On) else None))
+        return dict(self | AnyJob((Take(Stage("preview", as_it_is), n),)))
 
     def explain(self) -> str:
         """The plan as text, as `Job.explain` gives it. Nothing is run."""
