@@ -4,6 +4,7 @@ import gzip
 import json
 from dataclasses import dataclass
 
+import pandas
 import pytest
 
 from mrpipe import (
@@ -106,6 +107,13 @@ def test_work_kept_on_one_executor_is_reused_on_others(name, tmp_path, processes
 def test_every_executor_keeps_and_reuses(name, tmp_path, executor):
     lawful(JOBS[name], NUMBERS, tmp_path, skip=1, executor=executor)
     assert set(shares(lawful(JOBS[name], NUMBERS, tmp_path, skip=1, executor=executor))) == {1}
+
+
+def test_tables_as_records_and_in_a_closure(tmp_path, processes):
+    table = pandas.DataFrame({"n": [1, 2], "text": ["x", "y"]})
+    job = map_values(lambda other: table.merge(other, on="n"))
+    lawful(job, {0: table}, tmp_path, executor=processes)
+    assert shares(lawful(job, {0: table}, tmp_path)) == [1]
 
 
 def test_blocks_may_wait_in_a_store(tmp_path):

@@ -13,7 +13,9 @@ from typing import Any
 from mrpipe.code.classes import Classes
 from mrpipe.code.digests import name_in_any_process
 from mrpipe.code.markers import reduce_marker
+from mrpipe.code.pickled import pickles
 from mrpipe.code.pickling import Pickler, Unpickler
+from mrpipe.code.places import address_of
 from mrpipe.code.users_code import is_users
 
 
@@ -46,7 +48,12 @@ class NamedClasses(Classes):
 
 
 def needs_a_name(value: object) -> bool:
-    return type(value) is object or (issubclass(type(value), type) and is_users(value.__module__))
+    """Whether it is a marker, one of the user's classes, or a class that cannot be imported."""
+    if not issubclass(type(value), type):
+        return type(value) is object
+    if value.__module__ == "__main__" or address_of(value):
+        return is_users(value.__module__)
+    return value.__module__ != "builtins" and pickles(value)  # Compiled code has some that do not.
 
 
 class _Naming(Pickler):
@@ -61,7 +68,7 @@ class _Naming(Pickler):
 
     def class_recipe(self, cls: type, recipe: Any) -> Any:
         imported = recipe is NotImplemented
-        named = (not imported or needs_a_name(cls)) and self._by_name(cls)
+        named = (not imported or is_users(cls.__module__)) and self._by_name(cls)
         return named if named and not imported else recipe
 
     def _by_name(self, value: object) -> tuple[Any, ...] | None:
