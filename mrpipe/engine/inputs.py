@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from mrpipe.engine.collector import CollectorPaused
 from mrpipe.engine.copies import as_they_were_yielded
 from mrpipe.engine.memory import batches
-from mrpipe.engine.shuffle.blocks import BLOCK_ROWS, BlockTracker
+from mrpipe.engine.shuffle.blocks import BLOCK_ROWS, Block, BlockTracker
 from mrpipe.engine.shuffle.output import StageOutput
 from mrpipe.engine.shuffle.rows import Rows, columns
 from mrpipe.errors import DuplicateKeyError, UsageError
@@ -165,7 +165,7 @@ def _joined(parts: Iterable[Batch]) -> dict[Any, Any]:
 
 def keep(data: Data, tracker: BlockTracker) -> StageOutput:
     """The records, read in the caller and put in blocks."""
-    buckets = []
+    buckets: list[list[Block]] = []
     for keys, values in in_columns(records_of(data), batch_limit(tracker)):
         rows = Rows(range(len(keys)), keys, values)
         slices = [rows.slice(at, at + BLOCK_ROWS) for at in range(0, len(keys), BLOCK_ROWS)]
