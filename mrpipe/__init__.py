@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from mrpipe.executors.dask.executor import Dask
     from mrpipe.executors.pool import Pool
     from mrpipe.executors.processes.executor import Processes
+    from mrpipe.executors.simulated import Simulated
     from mrpipe.executors.threaded import Threaded
     from mrpipe.io.formats.csv.reader import read_csv
     from mrpipe.io.formats.jsonl import read_json, read_jsonl
@@ -96,10 +97,10 @@ _LAZY = {
 __all__ = [
     "Dask", "DuplicateKeyError", "Executor", "Fold", "InvalidKeyError", "Job", "LostBlockError",
     "Memcached", "MrpipeError", "NotConvergedError", "ParseError", "Pool", "Processes", "Progress",
-    "ReadError", "RuleError", "Run", "Sequential", "SerializationError", "Source", "StoreError",
-    "TaskError", "Testing", "Threaded", "UsageError", "WorkerError", "WriteError", "cached",
-    "cogroup", "concat", "fanout", "filter_items", "folds", "increment", "iterate", "join",
-    "map_batches", "map_concurrent", "map_values", "mapper", "mapreduce", "mapreducer",
+    "ReadError", "RuleError", "Run", "Sequential", "SerializationError", "Simulated", "Source",
+    "StoreError", "TaskError", "Testing", "Threaded", "UsageError", "WorkerError", "WriteError",
+    "cached", "cogroup", "concat", "fanout", "filter_items", "folds", "increment", "iterate",
+    "join", "map_batches", "map_concurrent", "map_values", "mapper", "mapreduce", "mapreducer",
     "per_worker", "pipeline", "read_csv", "read_files", "read_json", "read_jsonl", "read_parquet",
     "read_pickle", "read_text", "sample", "sort_by", "take", "to_csv", "to_jsonl", "to_parquet",
     "to_pickle", "trace", "using",
