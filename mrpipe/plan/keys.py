@@ -17,7 +17,7 @@ from mrpipe.code.users_code import has_pickle_hooks
 from mrpipe.errors import InvalidKeyError
 from mrpipe.text import show
 
-_PLAIN = frozenset({str, int, bytes, bool, type(None), date})
+_PLAIN: frozenset[type] = frozenset({str, int, bytes, bool, type(None), date})
 #: The types whose keys need no check. An enum or `UUID` joins them when it is first met.
 ALWAYS_VALID: set[type] = set(_PLAIN)
 _VALID_UNLESS_NAN = frozenset({float, complex, Decimal, timedelta})
