@@ -20,8 +20,9 @@ class Note:
     def __init__(self, folder: Folder, phase: object, parts: Parts) -> None:
         self._folder, self._parts = folder, parts
         self._key = sha256(ascii(phase).encode()).hexdigest()
-        self._data = folder.recall(self._key)
-        self._before, self._keys = json.loads(self._data) if self._data else (None, None)
+        earlier = json.loads(folder.recall(self._key) or "[null, null]")
+        self._before: Parts | None = earlier[0]
+        self._keys: list[str] | None = earlier[1]  # Those of its units, if it ran to its end.
         self._write(None)
 
     def close(self, outcomes: Sequence[Outcome]) -> str | None:

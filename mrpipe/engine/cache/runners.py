@@ -125,7 +125,8 @@ class KeepingPasses(PassRunner):
         assert isinstance(runner, KeepingRunner) and tally is not None
         (keeping, note), stamps = mapped.kept
         digest = f"{keeping.digest} {stamps} {mapped.branch} {_budget_that_shows(mapped)}"
-        runner.reducing = keeping._replace(digest=digest), (outcomes := [])
+        outcomes: list[Outcome] = []
+        runner.reducing = keeping._replace(digest=digest), outcomes
         try:
             result = super().finish(mapped)
         finally:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from hashlib import file_digest, sha256
+from hashlib import sha256
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ def units_of(
     cursor, start = _Cursor(whole), 0
     for length in piece.lengths:
         try:
-            digest = ahead and of_records(islice(ahead, length), of_code)
+            digest = None if ahead is None else of_records(islice(ahead, length), of_code)
         except Exception:
             digest = ahead = None
         part = _Stretch(cursor, start, length)
@@ -129,8 +129,11 @@ def _of_bytes(split: FileSplit) -> str:
 
 @lru_cache(2)
 def _of_file(file: File) -> str:
+    hashed = sha256()
     with file.open() if file.member else file.place.open_version(file.version, file.size) as stream:
-        return file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+        while block := stream.read(2**20):
+            hashed.update(block)
+    return hashed.hexdigest()
 
 
 class _Cursor:
