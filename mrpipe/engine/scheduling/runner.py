@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from itertools import count
 from time import time
 from typing import Any, NamedTuple
@@ -12,22 +13,23 @@ from typing import Any, NamedTuple
 from mrpipe.code.classes import Classes
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.executor import Executor, Inline
-from mrpipe.engine.failures import PHASES, Failed
+from mrpipe.engine.failures import PHASES, Failed, Failure
 from mrpipe.engine.journal import log_event
 from mrpipe.engine.memory import task_limit
 from mrpipe.engine.scheduling.cuts import TaskSizer
 from mrpipe.engine.scheduling.functions import PackedFunctions
 from mrpipe.engine.scheduling.lineage import Differs, Lineage, Recipe, blocks_in, stored_among
 from mrpipe.engine.scheduling.loop import Done, run_tasks
+from mrpipe.engine.scheduling.narrowing import NARROWED, Culprit, culprit_of, rejecting_task
 from mrpipe.engine.shuffle.blocks import Block, BlockIO, BlockTracker
 from mrpipe.engine.shuffle.routing import partition_count
 from mrpipe.engine.tasks.logs import replay
 from mrpipe.engine.tasks.mapping import MapInput
 from mrpipe.engine.tasks.report import Report, Tick
 from mrpipe.engine.tasks.settings import Settings
-from mrpipe.engine.tasks.task import Task
+from mrpipe.engine.tasks.task import Stopped, Task
 from mrpipe.engine.timeline import Attempt, Outcome, Turn
-from mrpipe.errors import LostBlockError
+from mrpipe.errors import LostBlockError, WorkerError
 from mrpipe.progress.display import Display, listener_for
 from mrpipe.progress.events import Progress, Watch
 from mrpipe.stores.store import Spill
@@ -57,6 +59,8 @@ class TaskSpec(NamedTuple):
     spent: Sequence[Block] = ()  # Blocks to free when it has ended.
     #: Makes its `MapInput` anew, if that came from the caller and can be read again.
     reread: Callable[[], MapInput] | None = None
+    #: The records to reject, since they stop a worker.
+    culprits: tuple[Culprit, ...] = ()
 
     def without_input(self) -> TaskSpec:
         """The same in a form to keep, with `reread` in the place of its input."""
@@ -184,6 +188,7 @@ class _RunningPhase:
         self.window = 1 if runner.inline else 2 * runner.executor.workers
         self.settings = None if runner.inline else Settings.of_caller()
         self.out: dict[int, _Out] = {}  # By the place in the input where each begins.
+        self.cleared: set[int] = set()  # Those in which no record was found to blame.
         self.over = False
 
     def run(self, specs: Iterable[TaskSpec], skip: int) -> list[Done]:
@@ -202,12 +207,15 @@ class _RunningPhase:
         tick: Tick | None = self._give_up if shares_memory else None
         if runner.inline:
             tick = self.watch.advance if self.watch else None
-        given = (tracker.block_io, tracker.free / self.window, runner.measures, *spec.arguments)
+        function, own = self.work.function, spec.arguments
+        if spec.culprits:
+            function, own = rejecting_task, (function, spec.culprits, *own)
+        given = (tracker.block_io, tracker.free / self.window, runner.measures, *own)
         arguments = Pickled(given) if shares_memory else Pickled.packed(given)
         earlier = self.out.get(spec.first)
         self.out[spec.first] = _Out(spec, time(), earlier.errors if earlier else [])
         place = runner.run_id, phase, spec.label, (PHASES[phase], spec.first), spec.units
-        return Task(self.work.function, spec.shared, arguments, *place, tick, self.settings, again)
+        return Task(function, spec.shared, arguments, *place, tick, self.settings, again)
 
     def ended(self, task: Task, report: Report) -> bool:
         tracker, lineage = self.runner.tracker, self.runner.lineage
@@ -215,7 +223,8 @@ class _RunningPhase:
         self.note_attempts(task, report)
         if tracker.block_io.run_store is not None:
             tracker.enter(block for _, block in report.blocks)
-        if lineage and isinstance(error, LostBlockError) and len(out.errors) < lineage.tries:
+        lost = lineage and isinstance(error, LostBlockError) and len(out.errors) < lineage.tries
+        if lost or (isinstance(error, Stopped) and self.narrows()):
             out.errors.append(error)
             tracker.release(block for _, block in report.blocks)
             return False
@@ -237,10 +246,38 @@ class _RunningPhase:
 
     def again(self, held: dict[int, Task]) -> dict[int, Task]:
         outs = {index: self.out[task.earliest_rank[1]] for index, task in held.items()}
-        wanted = stored_among(blocks_in([out.spec.arguments for out in outs.values()]))
+        lost = {i: out for i, out in outs.items() if isinstance(out.errors[-1], LostBlockError)}
+        if not lost:  # One at a time, since the first may end the run.
+            return {min(outs): self.task(self.narrowed(outs[min(outs)]), again=True)}
+        wanted = stored_among(blocks_in([out.spec.arguments for out in lost.values()]))
         assert self.runner.lineage is not None
-        self.runner.lineage.restore(wanted, outs[min(outs)].errors[-1])
-        return {index: self.task(out.spec, again=True) for index, out in outs.items()}
+        self.runner.lineage.restore(wanted, lost[min(lost)].errors[-1])
+        return {
+            index: replace(self.task(out.spec, again=True), deaths=held[index].deaths)
+            for index, out in lost.items()
+        }
+
+    def narrows(self) -> bool:
+        return self.work.function in NARROWED
+
+    def narrowed(self, out: _Out) -> TaskSpec:
+        """The task without the record that stops it. If none does, it gets one more try."""
+        spec, message = out.spec, str(out.errors[-1])
+        out.errors.clear()
+
+        def trial(function: Callable[..., None], *arguments: Any) -> Report | None:
+            trying = _Trial(self.runner, self.work._replace(function=function))
+            return trying.report(TaskSpec(spec.shared, arguments, spec.label, spec.first, 1))
+
+        if spec.first in self.cleared:
+            error = WorkerError(f"{message} No one record of it does that alone.")
+            raise Failed(Failure(error, self.work.phase.phase, order=spec.first))
+        start = spec.culprits[-1].position + 1 if spec.culprits else 0
+        culprit = culprit_of(trial, self.work.function, spec.arguments, start, message)
+        if culprit is None:  # Another task on its worker may have been the cause.
+            self.cleared.add(spec.first)
+            return spec
+        return spec._replace(culprits=(*spec.culprits, culprit))
 
     def note_attempts(self, task: Task, report: Report) -> None:
         if not self.runner.measures:
@@ -268,6 +305,28 @@ class _Out(NamedTuple):
     spec: TaskSpec
     submitted: float
     errors: list[Any]
+
+
+class _Trial(_RunningPhase):
+    """Runs one task, only to see whether it is stopped."""
+
+    def report(self, spec: TaskSpec) -> Report | None:
+        try:
+            [done] = self.run([spec], sys.maxsize)
+        except Failed as failed:
+            if isinstance(failed.failure.error, Stopped):
+                return None
+            if isinstance(failed.failure.error, WorkerError | LostBlockError):
+                raise
+            return Report(failure=failed.failure)
+        self.runner.tracker.release(block for _, block in done.report.blocks)
+        return done.report
+
+    def task(self, spec: TaskSpec, again: bool = True) -> Task:
+        return replace(super().task(spec, again), trial=True)
+
+    def narrows(self) -> bool:
+        return False
 
 
 class _Remaking(_RunningPhase):

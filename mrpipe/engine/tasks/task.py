@@ -18,7 +18,11 @@ from mrpipe.engine.tasks.native_threads import one_native_thread
 from mrpipe.engine.tasks.report import Report, TaskContext, Tick
 from mrpipe.engine.tasks.settings import Settings
 from mrpipe.engine.timeline import Turn
-from mrpipe.errors import MrpipeError
+from mrpipe.errors import MrpipeError, WorkerError
+
+
+class Stopped(WorkerError):
+    """An executor gives up on a task that kills its worker or overruns. The run looks for why."""
 
 
 @dataclass(slots=True)
@@ -43,6 +47,10 @@ class Task:
     settings: Settings | None = None
     #: Whether it has been submitted before.
     again: bool = False
+    #: Whether it is expected to kill its worker, so that it should get no second attempt.
+    trial: bool = False
+    #: How many workers have died under it, for an executor that leaves retries to the run.
+    deaths: int = 0
     #: For the timeline. An executor adds to these the attempts that end in no report.
     turns: list[Turn] = field(default_factory=list)
 

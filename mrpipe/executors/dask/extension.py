@@ -177,6 +177,7 @@ class RemoteTask:
     caller_environment: CallerEnvironment | None
     client: str
     key: str
+    topic: str
     per_worker: frozenset[str]  # The tokens of the `per_worker` values that the caller still has.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -209,13 +210,19 @@ def _run(fields: dict[str, Any]) -> bytes | None:
         return None
     except KeyboardInterrupt as interrupt:  # From user code. It would close the worker.
         report = Report(failure=Failure(interrupt, task.phase, order=task.earliest_rank[1]))
+    report.worker = worker.address if worker.state.nthreads == 1 else report.worker
     return pickle.dumps(report, protocol=5)
 
 
 async def _prepared(worker: Any, remote_task: RemoteTask) -> Task | None:
-    # Tell the scheduler which task starts before it can crash, so that the error names this one.
-    worker.log_event(worker.address, {STARTED: remote_task.key})
+    earlier: Sequence[tuple[float, dict[str, str]]] = ()
+    if remote_task.delivery.task.trial:  # If it has killed one worker, it must spare this one.
+        earlier = await worker.scheduler.events(topic=remote_task.topic)
+    # Say which task starts before it can crash, so that the error names this one.
+    worker.log_event([worker.address, remote_task.topic], {STARTED: remote_task.key})
     deadline = monotonic() + 0.1
     while worker.batched_stream.buffer and monotonic() < deadline:
         await asyncio.sleep(0.001)
+    if any(event[STARTED] == remote_task.key for _, event in earlier):
+        return None
     return extension_of(worker).unpack(remote_task)

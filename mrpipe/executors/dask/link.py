@@ -18,7 +18,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
-from time import monotonic
+from time import monotonic, time
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -27,7 +27,8 @@ from distributed import KilledWorker
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine import context
 from mrpipe.engine.tasks.report import Report
-from mrpipe.engine.tasks.task import Task
+from mrpipe.engine.tasks.task import Stopped, Task
+from mrpipe.engine.timeline import Turn
 from mrpipe.errors import WorkerError
 from mrpipe.executors.dask import extension
 from mrpipe.executors.dask.extension import RemoteTask
@@ -39,6 +40,7 @@ from mrpipe.text import printable, show
 T = TypeVar("T")
 Call = Coroutine[Any, Any, T]
 
+_MOST_DEATHS = 3  # Of workers under one task.
 _SECONDS_OF_GRACE = 1  # For workers to stop a task or clean up, before the caller moves on.
 
 
@@ -46,9 +48,16 @@ _SECONDS_OF_GRACE = 1  # For workers to stop a task or clean up, before the call
 class _Running:
     """A submitted task, the coroutine that waits for it, and why the link gave up on it."""
 
+    task: Task
     remote_task: RemoteTask
     work: Call[Report]
     error: WorkerError | None = None
+    started: tuple[str, str, float] | None = None  # Under which key, where and when it last did.
+
+    def died(self) -> None:
+        if self.started is not None and self.started[0] == self.remote_task.key:
+            self.task.turns.append(Turn(*self.started[1:], time(), "crashed"))
+            self.task.deaths, self.started = self.task.deaths + 1, None
 
 
 class Link:
@@ -76,6 +85,8 @@ class Link:
         self._busy: dict[Call[Any], asyncio.Future[Any]] = {}
         self._lock = threading.RLock()
         self._closed = False
+        self._topic = f"mrpipe-{os.urandom(8).hex()}"  # Where workers say which task they start.
+        client.subscribe_topic(self._topic, self._heard)
 
     @property
     def alive(self) -> bool:
@@ -97,14 +108,17 @@ class Link:
                 self._seen[task.shared] = self._follow()
             delivery = self._sender.pack(task)
             self._tokens.update(value.name for value in delivery.values)
+            names = self.client.id, _key(task), self._topic
             remote_task = RemoteTask(
-                delivery, self._seen[task.shared], self.client.id, _key(task), context.live_tokens()
+                delivery, self._seen[task.shared], *names, context.live_tokens()
             )
             future = InterruptSafeFuture()
-            running = _Running(remote_task, self._run(task, remote_task))
+            running = _Running(task, remote_task, self._run(task, remote_task))
 
             def finish(ended: asyncio.Future[Report]) -> None:
                 del self._remote_tasks[future]
+                if not ended.cancelled() and isinstance(ended.exception(), Stopped):
+                    running.died()
                 if ended.cancelled():
                     future.finish(running.error or self.broken())
                 else:
@@ -186,6 +200,9 @@ class Link:
             self._sender.close()
             if self._tokens:
                 self.clean_up(self.drop(list(self._tokens)))
+            if self.alive:
+                self.client.unsubscribe_topic(self._topic)
+                self.client._event_handlers.pop(self._topic, None)  # Dask would keep this link.
             self._closed = True
             self._stop(self._busy)
 
@@ -231,6 +248,17 @@ class Link:
             elif monotonic() - last_working > self._timeout:
                 self._fail_all(_stalled(bool(workers), self._timeout))
                 last_working = monotonic()
+
+    def _heard(self, event: tuple[float, dict[str, str]]) -> None:
+        """A task has started. If it had started before, then its worker died."""
+        key, address = event[1][extension.STARTED], event[1]["worker"]
+        for running in list(self._remote_tasks.values()):
+            if running.remote_task.key == key:
+                running.died()
+                running.started = key, address, time()
+                if running.task.deaths >= (1 if running.task.trial else _MOST_DEATHS):
+                    running.error = _killer(running.task)
+                    self._stop([running.work])
 
     def _fail_all(self, error: WorkerError) -> None:
         running = list(self._remote_tasks.values())
@@ -306,11 +334,7 @@ class Link:
             begun = {each.get(extension.STARTED) for _, each in events if isinstance(each, dict)}
             if begun - {None} and remote_task.key not in begun:
                 return None
-            raise WorkerError(
-                f"A Dask worker died each time it ran {printable(remote_task.delivery.task.label)}."
-                " Look there for a crash in native code, a call of os._exit, or a record that "
-                "takes more memory than a worker has."
-            )
+            raise _killer(remote_task.delivery.task)
         raise error or self.broken()
 
     def _submit(self, key: str, remote_task: bytes) -> Any:
@@ -321,6 +345,13 @@ class Link:
         with warnings.catch_warnings():  # Dask advises against input that comes from the caller.
             warnings.filterwarnings("ignore", "Sending large graph")
             return submit()
+
+
+def _killer(task: Task) -> Stopped:
+    return Stopped(
+        f"A Dask worker died each time it ran {printable(task.label)}. Look there for a crash in "
+        "native code, a call of os._exit, or a record that takes more memory than a worker has."
+    )
 
 
 def _stalled(paused: bool, seconds: float) -> WorkerError:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Collection
 from concurrent.futures import Future
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, time
 from typing import Unpack
 from weakref import WeakKeyDictionary
 
@@ -17,7 +17,8 @@ from mrpipe.engine.executor import Options, Resources, for_workers, worker_count
 from mrpipe.engine.journal import log_event
 from mrpipe.engine.machine import machine_memory
 from mrpipe.engine.tasks.report import Report
-from mrpipe.engine.tasks.task import Task
+from mrpipe.engine.tasks.task import Stopped, Task
+from mrpipe.engine.timeline import Turn
 from mrpipe.errors import WorkerError
 from mrpipe.executors.delivery import Delivery, Sender
 from mrpipe.executors.environment import CallerEnvironment, Observer
@@ -32,8 +33,9 @@ _SECONDS_OF_GRACE = 0.2  # A cancelled task that ends this soon keeps its warm w
 class Processes(PooledExecutor):
     """Runs on worker processes, from a script, a notebook or anywhere else.
 
-    A task whose worker dies runs again, up to `retries` times. One that takes over `timeout`
-    seconds fails the run. Unless `memory=` is given, blocks spill past half the machine's memory.
+    A task whose worker dies runs again, up to `retries` times. After that, or after `timeout`
+    seconds, the record that is to blame is found, and fails. Unless `memory=` is given, blocks
+    spill past half the machine's memory.
 
     >>> from mrpipe import map_values
     >>> with Processes(2):
@@ -117,16 +119,20 @@ class _Supervisor(Slot):
         )
         if self._worker is not None and (old or self._worker.process.poll() is not None):
             self._retire()
-        for attempt in range(self._retries + 1):
+        retries = 0 if task.trial else self._retries
+        for attempt in range(retries + 1):
+            start = time()
             try:
                 return self._attempt(task, caller_environment)
             except _Died:
+                task.turns.append(Turn(id(self), start, time(), "crashed"))
                 started, how = self._ready, self._retire(seconds=1)
             except BaseException:
+                task.turns.append(Turn(id(self), start, time(), "cancelled"))
                 self._retire()
                 raise
             self._check_wanted()
-            if attempt < self._retries:
+            if attempt < retries:
                 log_event(
                     logging.WARNING, task.run, f"a worker died ({how}) on {_place(task)}; retrying"
                 )
@@ -134,8 +140,8 @@ class _Supervisor(Slot):
             raise WorkerError(
                 f"A worker process did not start ({how}). Its own error is on stderr."
             )
-        raise WorkerError(
-            f"A worker died {counted(self._retries + 1, 'time')} on {_place(task)}, the last time "
+        raise Stopped(
+            f"A worker died {counted(retries + 1, 'time')} on {_place(task)}, the last time "
             f"with {how}. Look there for a crash in native code, a call of os._exit, or a record "
             "that takes more memory than the machine has."
         )
@@ -169,6 +175,7 @@ class _Supervisor(Slot):
             worker, self._sender.pack(task, again=True), caller_environment
         )
         assert report is not None
+        report.worker = id(self)  # A process that takes another's place counts as the same worker.
         return report
 
     def _ask(
@@ -199,7 +206,8 @@ class _Supervisor(Slot):
                 if worker.process.poll() is not None:
                     raise _Died
                 if seconds is not None and monotonic() - start > seconds:
-                    raise WorkerError(f"{late} within the timeout of {seconds:g} s.")
+                    kind = Stopped if self._ready else WorkerError
+                    raise kind(f"{late} within the timeout of {seconds:g} s.")
                 self._check_wanted()
             return worker.pipe.recv_bytes()  # type: ignore[no-any-return]
         except (EOFError, OSError):
