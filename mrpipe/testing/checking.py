@@ -149,7 +149,7 @@ def _verdict(
         if example is None:
             found = _on_strategy(checker, inputs, settings or loaded_profile())
         else:
-            found = _on_examples(checker, [example])
+            found = _on_given(checker, example)
     return None if found is None else found.finding.exception(shown(found.example.data))
 
 
@@ -207,6 +207,17 @@ def _on_strategy(checker: Checker, strategy: Any, settings: Any) -> _Smallest | 
     search(strategy, fails, settings, count, ascii((test, job)))
     passed.sort(key=lambda each: len(each.rows), reverse=True)
     return found.confirmed() if found else _on_examples(checker, passed[:_RESEEDED])
+
+
+def _on_given(checker: Checker, example: Example) -> _Smallest | None:
+    try:
+        return _on_examples(checker, [example])
+    except Exception as error:
+        if is_rejection(error) and not inside_given():
+            raise UsageError(
+                "assume() rejects the example data. Give data that it takes."
+            ) from None
+        raise
 
 
 def _on_examples(checker: Checker, examples: list[Example]) -> _Smallest | None:

@@ -89,6 +89,8 @@ class TrialProcess:
             self.import_for(self._job)
             self.load(self._own)
             self.reply()
+        with suppress(OSError):  # Both have it mapped, and now a killed caller leaves no file.
+            os.remove(self._path)
         results: list[bytes] = []
         while True:
             self._post(_run, trial, data, results)
@@ -195,6 +197,10 @@ def _import(reached: Pickled, later: bool, decimals: decimal.Context, place: str
     decimal.setcontext(decimals)
     with suppress(locale.Error):
         locale.setlocale(locale.LC_ALL, place)
+    if "pytest" not in sys.modules:
+        sys.modules["pytest"] = None  # type: ignore[assignment]
+        years_later()  # Its library would import pytest, which is a third of this process's start.
+        del sys.modules["pytest"]
     if later:
         _Here.lasting.enter_context(years_later())
     # A job runs many times, so what it prints is dropped.

@@ -32,6 +32,7 @@ from mrpipe import (
     using,
 )
 from mrpipe.testing import RuleError, check
+from tests.scripts import run_script
 from tests.testing import sample_settings
 from tests.testing.bugs import LINES, MARKS, MEAN_OF_MEANS, holding, numbered, same, together, words
 from tests.testing.lawful import FLOAT_SUM, WEIGHTS
@@ -264,3 +265,27 @@ def test_the_first_difference_in_a_long_array_is_named():
     job = map_values(lambda n: numpy.arange(5000) == n)
     message = str(failure(job, {"a": 700}, model=lambda data: job(dict.fromkeys(data, 800))))
     assert "first difference: at ['a'][700], " in message
+
+
+IN_A_BROWSER = """
+import sys
+sys.modules.update(dict.fromkeys(["multiprocess", "mmap", "time_machine", "numpy"]))
+from mrpipe import mapreducer
+from mrpipe.testing import RuleError, check
+
+TOTALS = {}
+def share(key, ones):
+    TOTALS[key] = sum(ones)
+    return TOTALS[key] / sum(TOTALS.values())
+
+job, data = mapreducer(lambda _, word: [(word, 1)], share), {1: "to", 2: "be"}
+job(data)
+try:
+    check(job, data, processes=False)
+except RuleError as error:
+    print(error.rule)
+"""
+
+
+def test_a_script_is_checked_with_no_processes_and_no_native_library(tmp_path):
+    assert run_script(IN_A_BROWSER, tmp_path).stdout == "hidden-state\n"

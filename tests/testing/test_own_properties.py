@@ -101,6 +101,7 @@ def test_a_failure_is_replayed_from_its_data_and_from_the_database():
     [
         ({"holds": lambda result: True}, "data, result"),
         ({"holds": lambda _, result: (n > 0 for n in result)}, "all"),
+        ({"model": lambda _: assume(False)}, "rejects the example"),
         ({"ordered": True}, "model="),
         ({"timeout": 0}, "seconds"),
         ({"settings": {"max_examples": 5}}, "hypothesis.settings"),
