@@ -15,7 +15,7 @@ from mrpipe.errors import RuleError, UsageError
 from mrpipe.folds.fold import Fold, identity
 from mrpipe.jobs.combinators import mapreducer, pipeline
 from mrpipe.jobs.job import AnyJob, Job, Step
-from mrpipe.plan.nodes import all_nodes
+from mrpipe.plan.nodes import Read, all_nodes
 from mrpipe.plan.stages import Pair, stages_of
 from mrpipe.plan.validation import check_function
 from mrpipe.testing.answers import Comparer, Equal
@@ -77,8 +77,8 @@ def check(
     __tracebackhide__ = True  # pytest then shows the user's line, and not ours.
     if isinstance(job, Fold):
         raise UsageError(f"{job} is a fold and not a job. Use check_fold(fold, values).")
-    wanted = Wanted(model, holds, ordered, any_order, timeout)
-    if (error := _verdict(job, inputs, wanted, equal, settings, processes, identity)) is not None:
+    wanted = Wanted(model, holds, equal, ordered, any_order, timeout)
+    if (error := _verdict(job, inputs, wanted, settings, processes, identity)) is not None:
         raise error
 
 
@@ -115,8 +115,8 @@ def check_fold(
             f"check_fold takes a list of values or a strategy for one value, not {show(values)}."
         )
     job = mapreducer(one_group, fold, name="check_fold")
-    wanted = Wanted(timeout=timeout)
-    error = _verdict(job, inputs, wanted, equal, settings, processes, lambda d: [*d.values()])
+    wanted = Wanted(equal=equal, timeout=timeout)
+    error = _verdict(job, inputs, wanted, settings, processes, lambda data: [*data.values()])
     if error is not None:
         raise error
 
@@ -129,7 +129,6 @@ def _verdict(
     step: Step,
     inputs: Any,
     wanted: Wanted,
-    equal: Equal | None,
     settings: Any,
     processes: bool,
     shown: Callable[[Any], Any],
@@ -137,31 +136,39 @@ def _verdict(
     module = sys.modules.get("mrpipe.testing.trial_process")
     if module is not None and module.is_trial_process():
         return None
-    _check_arguments(wanted, equal, settings)
+    _check_arguments(wanted, settings)
     job = step if isinstance(step, Job) else pipeline(step)
     example = None if is_strategy(inputs) else Example.of(inputs, job)
+    # A lazy source travels with the job, so that its functions are watched as the job's are.
+    whole = AnyJob((Read(example.shape), *job.plan)) if example and example.is_lazy else job
     with off_the_deadline(), ExitStack() as stack:
         try:
-            checker = _checker(job, Comparer(job, equal), wanted, processes, stack)
+            checker = _checker(whole, Comparer(job, wanted.equal), wanted, processes, stack)
         except RuleError as error:  # It takes no records to show this.
             data = {} if example is None else replace(example, rows=[]).data
             return Finding(error.rule, str(error)).exception(shown(data))
-        if example is None:
-            found = _on_strategy(checker, inputs, settings or loaded_profile())
-        else:
-            found = _on_given(checker, example)
+        try:
+            if example is None:
+                found = _on_strategy(checker, inputs, settings or loaded_profile())
+            else:
+                found = _on_examples(checker, [example])
+        except Exception as error:
+            if is_rejection(error) and not inside_given():
+                message = "assume() rejects the example data. Give data that it takes."
+                raise UsageError(message) from None
+            raise
     return None if found is None else found.finding.exception(shown(found.example.data))
 
 
-def _check_arguments(wanted: Wanted, equal: Equal | None, settings: Any) -> None:
+def _check_arguments(wanted: Wanted, settings: Any) -> None:
     if wanted.model is not None:
         check_function(wanted.model, "model", "data")
     elif wanted.ordered:
         raise UsageError("ordered=True compares the order of keys with a model's. Pass model= too.")
     if wanted.holds is not None:
         check_function(wanted.holds, "holds= property", "data", "result")
-    if equal is not None:
-        check_function(equal, "equal= test", "a", "b")
+    if wanted.equal is not None:
+        check_function(wanted.equal, "equal= test", "a", "b")
     if (timeout := wanted.timeout) is not None and not (isinstance(timeout, Real) and timeout > 0):
         raise UsageError(f"timeout= takes seconds, or None for no limit, not {show(timeout)}.")
     if settings is not None and not hasattr(settings, "max_examples"):
@@ -193,6 +200,11 @@ def _on_strategy(checker: Checker, strategy: Any, settings: Any) -> _Smallest | 
     def fails(data: Any) -> bool:
         nonlocal found
         example = Example.of(data, job)
+        if example.is_lazy:
+            raise UsageError(
+                "The strategy gives a lazy source. Let it give the records, and put the source's "
+                "steps in the job, as in check(steps | job, strategy)."
+            )
         if found is not None:
             return found.fails(example)
         only = None if settings or len(passed) < _EXAMPLES else "expectations"
@@ -207,17 +219,6 @@ def _on_strategy(checker: Checker, strategy: Any, settings: Any) -> _Smallest | 
     search(strategy, fails, settings, count, ascii((test, job)))
     passed.sort(key=lambda each: len(each.rows), reverse=True)
     return found.confirmed() if found else _on_examples(checker, passed[:_RESEEDED])
-
-
-def _on_given(checker: Checker, example: Example) -> _Smallest | None:
-    try:
-        return _on_examples(checker, [example])
-    except Exception as error:
-        if is_rejection(error) and not inside_given():
-            raise UsageError(
-                "assume() rejects the example data. Give data that it takes."
-            ) from None
-        raise
 
 
 def _on_examples(checker: Checker, examples: list[Example]) -> _Smallest | None:

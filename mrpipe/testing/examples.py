@@ -6,16 +6,20 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations, islice, permutations
+from itertools import combinations, islice, permutations, takewhile
 from random import Random
 from typing import Any
 
-from mrpipe.engine.inputs import as_data, records_of
+from mrpipe.engine.inputs import OneShot, as_data, records_of
 from mrpipe.errors import UsageError
 from mrpipe.io.source import Source
-from mrpipe.plan.nodes import Fanout, Plan
+from mrpipe.jobs.job import Lazy
+from mrpipe.jobs.sampling import is_sampled
+from mrpipe.plan.nodes import Concat, Fanout, Node, Plan, Read
 from mrpipe.plan.passes import first_node
-from mrpipe.plan.stages import Cogroup, Pair
+from mrpipe.plan.sorting import Take
+from mrpipe.plan.stages import Cogroup, Pair, Stage
+from mrpipe.testing.readable import readable
 
 MOST_RECORDS = 100_000
 
@@ -24,36 +28,54 @@ Holder = Callable[[list[Pair]], Any]
 
 @dataclass(frozen=True)
 class Example:
-    """Records, each with its side's name if the job is a join, and how to hold each side again."""
+    """Records, each with the number of its input. A cogroup or a `concat` has several inputs."""
 
-    rows: list[tuple[Any, Any, Any]]
-    holders: dict[Any, Holder]
-    joined: bool
+    rows: list[tuple[int, Any, Any]]
+    holders: list[Holder]  # Each makes one input of its records again.
+    shape: Any  # The data, with each input's number in its place.
+    plan: Plan  # Of the job that takes it.
 
     @classmethod
     def of(cls, data: Any, job: object) -> Example:
-        joined = takes_sides(getattr(job, "plan", ())) and isinstance(data, Mapping)
-        rows = []
-        holders = {}
-        for name, side in data.items() if joined else [(None, data)]:
-            records = islice(records_of(as_data(side)), MOST_RECORDS + 1)
-            rows += [(name, key, value) for key, value in records]
+        rows: list[tuple[int, Any, Any]] = []
+        holders: list[Holder] = []
+
+        def numbered(given: Any) -> int:
+            records = list(islice(records_of(as_data(given)), MOST_RECORDS + 1))
+            rows.extend((len(holders), key, value) for key, value in records)
             if len(rows) > MOST_RECORDS:
                 raise UsageError(
                     f"check runs a job many times, so it takes at most {MOST_RECORDS:,} records. "
-                    "Give it a sample, such as source.preview(1000)."
+                    "Put take(1000) or sample(0.01) straight after the source."
                 )
-            holders[name] = _holder(side, [key for each, key, _ in rows if each == name])
-        return cls(rows, holders, joined)
+            holders.append(_holder(given, records))
+            return len(holders) - 1
+
+        plan = getattr(job, "plan", ())
+        return cls(rows, holders, _with_inputs(numbered, data, plan), plan)
+
+    @property
+    def inputs(self) -> list[Any]:
+        return [
+            hold([(key, value) for side, key, value in self.rows if side == number])
+            for number, hold in enumerate(self.holders)
+        ]
 
     @property
     def data(self) -> Any:
         """As the job takes it."""
-        sides = {
-            name: hold([(key, value) for side, key, value in self.rows if side == name])
-            for name, hold in self.holders.items()
-        }
-        return sides if self.joined else sides[None]
+        return filled(self.shape, self.inputs, self.plan)
+
+    @property
+    def sent(self) -> Any:
+        """What a trial gets. A lazy source's own steps have gone ahead, with the job."""
+        return self.inputs if self.is_lazy else self.data
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether it has steps of its own, as `source | job` has."""
+        sides = self.shape.values() if isinstance(self.shape, dict) else [self.shape]
+        return any(isinstance(side, Lazy) for side in sides)
 
     def reorderings(self, most: int) -> Iterator[Example]:
         """Back to front first, since a shuffle can leave the two records that matter in order."""
@@ -91,7 +113,57 @@ class Example:
         return best
 
 
-def _holder(data: Any, keys: list[Any]) -> Holder:
+def filled(shape: Any, inputs: list[Any], plan: Plan) -> Any:
+    """An example's data, from its shape and its inputs."""
+    return _with_inputs(inputs.__getitem__, shape, plan)
+
+
+def _with_inputs(change: Callable[[Any], Any], data: Any, plan: Plan) -> Any:
+    """The data for this plan, with each input changed: also each side's, and each lazy source's.
+
+    A `take` or `sample` that comes straight after an input belongs to that input.
+
+    >>> from mrpipe import concat, map_values
+    >>> _with_inputs(dict, concat([(1, 2)], [(3, 4)]) | map_values(str), ())
+    concat({1: 2}, {3: 4}) | map_values(str)
+    """
+    if takes_sides(plan) and isinstance(data, Mapping):
+        return {name: _with_inputs(change, side, ()) for name, side in data.items()}
+    if not isinstance(data, Lazy):
+        return change(data.take() if isinstance(data, OneShot) else data)
+    head, steps = data.plan[0], data.plan[1:]
+    if isinstance(head, Read) and (cuts := len(list(takewhile(_only_cuts, steps)))):
+        given, steps = change(Lazy(data.plan[: cuts + 1], data.text)), steps[cuts:]
+    elif isinstance(head, Read):
+        given = _with_inputs(change, head.data, steps)
+    else:
+        parts = {n: _lazy(_with_inputs(change, Lazy(part, ""), ())) for n, part in head.parts}
+        head = Concat(parts=tuple((n, part.plan) for n, part in parts.items()))
+        given = Lazy((head,), f"concat({', '.join(map(repr, parts.values()))})")
+    names = [node.outline().name for node in steps]
+    start = _lazy(given)
+    return Lazy((*start.plan, *steps), " | ".join([start.text, *names])) if steps else given
+
+
+def computed(data: Any, plan: Plan) -> Any:
+    """The data for this plan, with the records of each lazy source in its place."""
+    if takes_sides(plan) and isinstance(data, Mapping):
+        return {name: computed(side, ()) for name, side in data.items()}
+    return _holder(data, records := list(data))(records) if isinstance(data, Lazy) else data
+
+
+def _lazy(data: Any) -> Lazy[Any, Any]:
+    return data if isinstance(data, Lazy) else Lazy((Read(data),), readable(data))
+
+
+def _only_cuts(node: Node) -> bool:
+    match node:
+        case Stage(map=partial(args=[partial(func=keep)])):
+            return keep is is_sampled
+    return isinstance(node, Take)
+
+
+def _holder(data: Any, records: list[Pair]) -> Holder:
     """A plain first step gets the input's own kind of dict, and may use its methods."""
     if isinstance(data, Counter):
         return lambda pairs: Counter(dict(pairs))
@@ -99,7 +171,7 @@ def _holder(data: Any, keys: list[Any]) -> Holder:
         return partial(defaultdict, data.default_factory)
     if isinstance(data, OrderedDict):
         return OrderedDict
-    keyed = isinstance(data, Source) and len(set(keys)) == len(keys)
+    keyed = isinstance(data, Source) and len(dict(records)) == len(records)
     return dict if keyed or isinstance(data, Mapping) else list
 
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, combinations, pairwise
 from random import Random
 from typing import TYPE_CHECKING, Any
@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 from mrpipe.code.introspection import find_within
 from mrpipe.code.pickling import loads
 from mrpipe.errors import UsageError
-from mrpipe.testing.answers import TIGHT, Answer, Comparer, is_true
-from mrpipe.testing.examples import Example
+from mrpipe.testing.answers import TIGHT, Answer, Comparer, Equal, is_true
+from mrpipe.testing.examples import Example, computed, filled
 from mrpipe.testing.findings import (
     Finding,
     broken,
@@ -59,6 +59,7 @@ class Wanted:
 
     model: Model | None = None
     holds: Property | None = None
+    equal: Equal | None = None
     ordered: bool = False
     any_order: bool = False
     timeout: float | None = None
@@ -76,7 +77,7 @@ class Checker:
     def examine(self, example: Example, thorough: bool, only: str | None = None) -> Finding | None:
         """The first fault that this input shows. `only` names the one family of trials to try."""
         try:
-            data = self.first.pack(example.data)
+            data = self.first.pack(example.sent)
         except Exception as error:
             return Finding(
                 "unpicklable",
@@ -95,7 +96,7 @@ class Checker:
             return
 
         def answers(process: TrialProcess | InCaller, trial: Trial) -> list[Any]:
-            return [self.ask(process, process.pack(each.data), trial).value for each in examples]
+            return [self.ask(process, process.pack(each.sent), trial).value for each in examples]
 
         has_sets = in_code or find_within([each.rows for each in examples], set | frozenset)
         count = _MORE_SEEDS if has_sets else _FEW_MORE_SEEDS
@@ -127,9 +128,26 @@ class _Case:
         )
         self.thorough = thorough and len(example.rows) <= _SMALL
         self.has_memories = thorough and self.traits.has_memories
-        # The model comes first, since it may `assume()` that the job never gets this input.
-        self.expected = _called(self.wanted.model, loads(data)) if self.wanted.model else None
+        if self.wanted.model and not example.is_lazy:
+            _ = self.expected  # It may `assume()` that the job never gets this input.
         self.base = self.ask(Trial(audited=True))
+
+    @cached_property
+    def expected(self) -> Any:
+        return self._called(self.wanted.model)
+
+    def _called(self, function: Any, *more: Any) -> Any:
+        """What a model or property returns or raises. It gets copies, in case it changes them."""
+        data, example = loads(self.data), self.example
+        if example.is_lazy:
+            data = computed(filled(example.shape, data, example.plan), example.plan)
+        try:
+            with allowing_assume():
+                return function(data, *more)
+        except Exception as error:
+            if is_rejection(error):
+                raise
+            return error
 
     def ask(self, trial: Trial) -> Answer:
         return self.checker.ask(self.checker.first, self.data, trial)
@@ -270,7 +288,7 @@ class _Case:
     def _orders(self) -> Iterator[Finding | None]:
         first, most = self.checker.first, 24 if self.thorough else 6
         for other in self.example.reorderings(most) if self.wanted.any_order else ():
-            answer = self.checker.ask(first, first.pack(other.data), Trial())
+            answer = self.checker.ask(first, first.pack(other.sent), Trial())
             keys = [key for _, key, _ in other.rows]
             yield self._differs("order", f"in the order {show(keys)}", answer)
 
@@ -287,7 +305,7 @@ class _Case:
     def _property(self) -> Iterator[Finding | None]:
         if self.wanted.holds is None or self.base.outcome.result is None:
             return
-        verdict = _called(self.wanted.holds, loads(self.data), loads(self.base.outcome.result))
+        verdict = self._called(self.wanted.holds, loads(self.base.outcome.result))
         if isinstance(verdict, AssertionError):
             yield unmet(self.base, verdict)
         elif isinstance(verdict, Exception):
@@ -296,17 +314,6 @@ class _Case:
             raise UsageError("holds= gave an iterator, which is always true. Wrap it in all(...).")
         elif verdict is not None and not is_true(verdict):
             yield unmet(self.base, None)
-
-
-def _called(function: Callable[..., Any], *copies: Any) -> Any:
-    """What a model or property returns or raises. It gets copies, in case it changes them."""
-    try:
-        with allowing_assume():
-            return function(*copies)
-    except Exception as error:
-        if is_rejection(error):
-            raise
-        return error
 
 
 def _cut_trials(most: int, thorough: bool) -> Iterator[Trial]:

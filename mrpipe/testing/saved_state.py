@@ -6,18 +6,21 @@
 from __future__ import annotations
 
 import dis
+import gc
 import sys
 import threading
+from array import array
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from operator import is_
+from queue import Queue
 from random import Random
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from mrpipe.code.introspection import fields_of, is_frozen
+from mrpipe.code.introspection import is_frozen
 from mrpipe.code.mentions import mentions
 from mrpipe.code.pickling import CACHED
 from mrpipe.code.places import parts_of, read, write
@@ -25,12 +28,13 @@ from mrpipe.code.reach import ABSENT, Variable, variables
 from mrpipe.code.users_code import is_users
 from mrpipe.engine.context import PerWorker
 from mrpipe.folds.fold import Fold
-from mrpipe.jobs.job import Job
+from mrpipe.jobs.job import Job, Lazy
 from mrpipe.plan.nodes import Node
 
 _LARGEST = 5000  # A container with more items is a table to read, and too slow to put back.
 _MOST_OBJECTS = 20_000
-_HOLDERS = (Job, Node, Fold, SimpleNamespace, UserDict, UserList, ChainMap)
+_HOLDERS = (Job, Lazy, Node, Fold, SimpleNamespace, UserDict, UserList, ChainMap, Queue)
+_WRAPPERS = (partial, MethodType, staticmethod, classmethod, property)
 _CONTAINERS = (dict, list, set, deque, bytearray)
 _ADDS = frozenset({"add", "append", "appendleft", "extend", "insert", "setdefault", "update"})
 
@@ -98,12 +102,8 @@ class SavedState:
         if isinstance(value, FunctionType):
             yield from self._save_variables(variables(value))
             yield from self._save_fields(value)
-        elif isinstance(value, partial):
-            yield from (value.func, value.args, value.keywords)
-        elif isinstance(value, MethodType | staticmethod | classmethod):
-            yield from (value.__func__, getattr(value, "__self__", None))
-        elif isinstance(value, property):
-            yield value.fget
+        elif isinstance(value, _WRAPPERS) or type(value).__module__.startswith("toolz"):
+            yield from gc.get_referents(value)
         elif isinstance(value, CACHED):
             if is_users(value.__module__) and not value.cache_info().currsize:
                 self._undo.append(value.cache_clear)
@@ -159,10 +159,10 @@ class SavedState:
         elif hasattr(type(value), "bit_generator"):  # A NumPy generator.
             bits = value.bit_generator
             self._undo.append(partial(setattr, bits, "state", bits.state))
+        elif isinstance(value, array) and len(value) <= _LARGEST:
+            self._undo.append(partial(value.__setitem__, slice(None), value[:]))
         elif callable(value) and hasattr(value, "__self__"):  # Such as `seen.add`.
             yield value.__self__
-        elif type(value).__module__.startswith("toolz"):
-            yield from fields_of(value).values()
         if isinstance(value, _HOLDERS) or is_users(type(value).__module__):
             yield type(value)
             yield from () if isinstance(value, dict | list | tuple) else self._save_fields(value)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from toolz import partition_all
+from toolz import partition_all, valmap
 
 from mrpipe.code.pickled import Pickled, pickles
 from mrpipe.code.pickling import loads
@@ -18,9 +18,9 @@ from mrpipe.code.snapshots import same
 from mrpipe.engine.concurrent.node import Concurrent
 from mrpipe.errors import RuleError
 from mrpipe.executors.environment import Observer
-from mrpipe.jobs.job import AnyJob, Job
+from mrpipe.jobs.job import AnyJob, Job, Lazy
 from mrpipe.plan.joining import Using
-from mrpipe.plan.nodes import Call, Loop, Node, rewritten
+from mrpipe.plan.nodes import Call, Loop, Node, Read, rewritten
 from mrpipe.testing.transport import code_by_value, dumps_whole
 from mrpipe.testing.trial_process import CallerStep, PackedJob, TrialProcess
 from mrpipe.text import name_of, show
@@ -129,7 +129,14 @@ def _without_caller_steps(job: AnyJob, keep_all: bool) -> tuple[AnyJob, list[Any
         kept.append(step)
         return CallerStep(len(kept) - 1, name_of(step))
 
+    def within(data: Any) -> Any:
+        if type(data) is dict and Lazy in map(type, data.values()):
+            return valmap(within, data)
+        return replace(data, plan=rewritten(data.plan, changed)) if type(data) is Lazy else data
+
     def changed(node: Node) -> Node:
+        if isinstance(node, Read):
+            return Read(within(node.data))
         if isinstance(node, Call):
             return Call(stand_in(node.function))
         if isinstance(node, Concurrent) and (keep_all or not pickles(node)):

@@ -9,6 +9,7 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from contextvars import copy_context
 from dataclasses import replace
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -51,6 +52,8 @@ class TrialRunner:
         self.first.written |= filled
         memories = bool(self.first.memories())
         self.traits = Traits(self.first.uses_hashes, self.first.holds_iterator, memories)
+        self.context = copy_context()  # It holds the job's context variables.
+        self.saved_context = self.context.copy()
         self.resets, self.has_run, self.tried_reset = True, False, False
         self.cold_seconds, self.cold_result = math.inf, b""
 
@@ -66,12 +69,9 @@ class TrialRunner:
             given = loads(data)
         except Exception as error:
             return Outcome(broken=("unpicklable", f"The input cannot be unpickled: {show(error)}."))
-        inside = context.in_task.set(True)  # A job that the job calls starts no workers.
-        try:
-            with years_later() if trial.later else nullcontext():
-                return run_trial(trial, self.job, given, self.pulse)
-        finally:
-            context.in_task.reset(inside)
+        self.context.run(context.in_task.set, True)  # A job that the job calls starts no workers.
+        with years_later() if trial.later else nullcontext():
+            return self.context.run(run_trial, trial, self.job, given, self.pulse)
 
     def _blank(self, trial: Trial, data: bytes) -> Outcome:
         self.first.restore()
@@ -83,6 +83,7 @@ class TrialRunner:
     def _cold(self, trial: Trial, data: bytes) -> Outcome:
         before = SavedState(self.job) if self.has_run and not self.tried_reset else None
         self.saved.restore()
+        used, self.context = self.context, self.saved_context.copy()
         start = perf_counter()
         outcome = self.attempt(trial, data)
         if trial == Trial(audited=True):  # The first trial of another input.
@@ -93,6 +94,7 @@ class TrialRunner:
             self.tried_reset = True
             if outcome.failure is not None:
                 before.restore()
+                self.context = used
                 if (again := self.attempt(trial, data)).failure is None:
                     self.resets, outcome = False, again
         self.has_run |= outcome.most_pairs > 0
@@ -103,7 +105,7 @@ class TrialRunner:
         outcome = self.attempt(trial, data)
         spared = self.cold_seconds - 2 * (perf_counter() - start)
         if outcome.result == self.cold_result and spared > _SECONDS_OF_SETTING_UP:
-            self.saved = SavedState(self.job)
+            self.saved, self.saved_context = SavedState(self.job), self.context.copy()
         return outcome
 
 

@@ -45,6 +45,7 @@ from mrpipe.testing.audit import (
     lazy_result,
     role_of,
 )
+from mrpipe.testing.examples import filled
 from mrpipe.testing.executor import Testing, sendable
 from mrpipe.testing.floats import nudged, with_floats
 from mrpipe.testing.pulse import Pulse
@@ -62,6 +63,8 @@ def run_trial(trial: Trial, job: AnyJob, data: Any, pulse: Pulse) -> Outcome:
     """Run the job here, with the global generators seeded."""
     outcome, seeded = Outcome(), _seed(trial.seed)
     watcher = _TrialWatcher(trial, outcome, data, pulse)
+    if (plan := job.plan) and isinstance(plan[0], Read):
+        plan = (Read(filled(plan[0].data, data, plan[1:])), *plan[1:])
     if size := trial.engine_split:
         options = RunOptions(
             Testing(progress=False), ignores_ties=True, cut=lambda _: lambda _: size
@@ -70,7 +73,7 @@ def run_trial(trial: Trial, job: AnyJob, data: Any, pulse: Pulse) -> Outcome:
         options = RunOptions(IN_CALLER, ignores_ties=True, watcher=watcher)
     try:
         with failing_on_missing():
-            result = run(job.plan, data, options).result
+            result = run(plan, data, options).result
             watcher.raise_waiting()
         if trial.audited and (lazy := lazy_within(result)) is not None:
             raise lazy_result(lazy, "job")
@@ -121,10 +124,10 @@ class _TrialWatcher(Watcher):
             case Concurrent():
                 return _dataset(self._answered(node, records(value)))
             case Take():
-                self._begin(node.stage)
-                self._enter("step", "step take")
                 if len(taken := records(value)[: node.count]) == node.count:
                     self.waiting = None
+                self._begin(node.stage)
+                self._enter("step", "step take")
                 return _dataset(self._noted(taken))
         if not node.wraps:
             self.raise_waiting()

@@ -9,7 +9,6 @@ import json
 import random
 import sys
 import tempfile
-import time
 from array import array
 from collections import Counter, deque
 from datetime import datetime
@@ -159,10 +158,11 @@ EVERYDAY_BUGS = {
         {"a": MARKS, "b": numbered("1", "x")}, 1),
     "the name of a temporary file": Bug("nondeterministic", map_values(scratch_name), MARKS, 1),
     "a slow call with one part in a million of noise": Bug(
-        "nondeterministic", map_concurrent(jittered) | mapreducer(together, total, total), MARKS, 1),
+        "nondeterministic", map_concurrent(jittered) | mapreducer(together, total, total),
+        MARKS, 1),
     "local times as seconds in a join key": Bug(
-        "process", join({1710057600: "launch"}, on=lambda t: datetime.fromisoformat(t).replace(
-            tzinfo=None).timestamp() + time.timezone * 0, how="left"), ONE_DAY, 1),
+        "process", join({1710057600: "launch"}, on=lambda t: datetime.fromisoformat(t).timestamp(),
+                        how="left"), ONE_DAY, 1),
     "word numbers from a side input's set": Bug(
         "process", using(numbered_words, counts=mapreducer(words, folds.sum)), LINES, 1),
     "a digest of a dict in the order of its input": Bug(

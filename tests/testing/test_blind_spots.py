@@ -269,7 +269,7 @@ def test_the_first_difference_in_a_long_array_is_named():
 
 IN_A_BROWSER = """
 import sys
-sys.modules.update(dict.fromkeys(["multiprocess", "mmap", "time_machine", "numpy"]))
+sys.modules.update(dict.fromkeys(["multiprocess", "time_machine", "numpy"]))
 from mrpipe import mapreducer
 from mrpipe.testing import RuleError, check
 
