@@ -87,7 +87,18 @@ def name_of(function: Any) -> str:
     if isinstance(name := getattr(function, "__name__", None), str):
         return name
     text = show(function)
-    return type(function).__name__ if " at 0x" in text else text.removeprefix("operator.")
+    if " at 0x" in text or _may_hold_secret(function):
+        return type(function).__name__
+    return text.removeprefix("operator.")
+
+
+def _may_hold_secret(function: Any) -> bool:
+    """Whether the object's `repr` may show a field that `_argument` would hide."""
+    slots = getattr(type(function), "__slots__", ())
+    fields = {n: getattr(function, n, None) for n in (*slots, *getattr(function, "__dict__", ()))}
+    return not type(function).__module__.startswith("mrpipe.") and any(
+        callable(value) or _argument(value, name).startswith("<") for name, value in fields.items()
+    )
 
 
 def _argument(value: Any, keyword: str = "") -> str:
