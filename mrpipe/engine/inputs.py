@@ -47,6 +47,18 @@ class Stream(NamedTuple):
             yield item  # type: ignore[misc]
 
 
+class Costly(Stream):
+    """A stream that makes records ahead of its reader, at a price for each."""
+
+    def expect(self, count: int) -> None:
+        """Its reader will probably stop after so many records."""
+        raise NotImplementedError
+
+    def stop(self) -> None:
+        """Its reader wants no more."""
+        raise NotImplementedError
+
+
 class Planned(Source[K, V]):
     """A source whose records a `plan` makes. A run that reads it runs that plan as its own."""
 

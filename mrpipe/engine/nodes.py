@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
-from mrpipe.engine.inputs import OneShot, Stream, holds_records
+from mrpipe.engine.inputs import Costly, OneShot, Stream, holds_records
 from mrpipe.engine.interpreter import Interpreter, node_function
 from mrpipe.engine.passes import Mapped, ReadyPass
 from mrpipe.engine.rereads import Rereads
@@ -155,6 +155,8 @@ def _fanout(node: Fanout, interpreter: Interpreter, value: Value) -> Value:
             result = Dataset.of(
                 interpreter.stored(result.inputs), interpreter.tie_of(result.inputs)
             )
+        elif isinstance(result, Dataset) and isinstance(result.data, Costly):
+            result = interpreter.repeatable(result)
         results[name] = result
     interpreter.fanouts -= 1
     return Results(results)

@@ -18,8 +18,11 @@ _FIRST_RECORDS, _MOST_RECORDS = 16, 2**15
 _FIRST_BYTES, _MOST_BYTES = 2**16, 2**22
 
 
-def portions(interpreter: Interpreter, value: Value) -> Iterator[Data]:
-    """The value's records, in consecutive portions. Each is computed when it is asked for."""
+def portions(interpreter: Interpreter, value: Value, expected: int = 0) -> Iterator[Data]:
+    """The value's records, in consecutive portions. Each is computed when it is asked for.
+
+    Where records are counted, a portion ends after the `expected` number of them.
+    """
     for each in interpreter.dataset(value).inputs:
         if not each.steps:
             yield each.data
@@ -28,16 +31,18 @@ def portions(interpreter: Interpreter, value: Value) -> Iterator[Data]:
         if isinstance(data, Source) and not isinstance(data, CountedSource):
             parts = _of_splits(data.splits(), limit)
         else:
-            parts = _of_records(iter(records_of(data)), limit)
+            parts = _of_records(iter(records_of(data)), limit, expected)
         for part in parts:
             yield interpreter.stored([replace(each, data=part)])
 
 
-def _of_records(records: Iterator[Pair], limit: int) -> Iterator[Data]:
+def _of_records(records: Iterator[Pair], limit: int, expected: int = 0) -> Iterator[Data]:
     count = _FIRST_RECORDS
     for first in records:
-        for batch in batches(chain([first], islice(records, count - 1)), limit):
+        size = min(count, expected) if expected > 0 else count
+        for batch in batches(chain([first], islice(records, size - 1)), limit):
             yield Stream(batch, len(batch))
+        expected -= size
         count = min(2 * count, _MOST_RECORDS)
 
 

@@ -20,7 +20,7 @@ from hashlib import file_digest, sha256
 from pathlib import PurePath
 from time import time_ns
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from mrpipe.code.pickling import CACHED
@@ -44,10 +44,22 @@ _READERS_OF_CODE = (
 _PLUMBING = ("mrpipe.io.", "mrpipe.stores.", "mrpipe.engine.shuffle.", "mrpipe.executors.")
 _SETTLED_NS = 2 * 10**9  # The coarsest clock that a filesystem has.
 
-_watching: ContextVar[Opened | None] = ContextVar("mrpipe.opened", default=None)
+_watching: ContextVar[Listener | None] = ContextVar("mrpipe.opened", default=None)
 _lock = threading.RLock()
 _read_by_caches: WeakKeyDictionary[Any, Files] = WeakKeyDictionary()
 _read_by_tokens: dict[str, Files] = {}
+
+
+class Listener(Protocol):
+    def note(self, event: str, path: str, flags: int) -> None:
+        """Hear of a path that user code is about to open, with the flags of `os.open`."""
+
+
+def listen(listener: Listener | None) -> None:
+    """Tell it what is opened in this context from now on."""
+    if listener is not None:
+        _install()
+    _watching.set(listener)
 
 
 class Opened:

@@ -6,9 +6,10 @@ a new `FORMAT`, and code that still reads the old one.
 
 from __future__ import annotations
 
+import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import FunctionType
@@ -18,9 +19,11 @@ from filelock import FileLock
 
 from mrpipe.code.digests import Digests, Opaque
 from mrpipe.code.fingerprint import fingerprint
+from mrpipe.code.pickling import look_up
+from mrpipe.engine.cache.opened import Files, digest_of_path
 from mrpipe.errors import SerializationError, StoreError
 from mrpipe.io import frames
-from mrpipe.text import name_of, printable, show
+from mrpipe.text import printable, show
 
 FORMAT = 1
 
@@ -50,6 +53,9 @@ class Recorded(NamedTuple):
         copies: dict[type, tuple[str | None, bytes]] = {}
         try:
             data = frames.dumps(answer, copies)
+            # A copy of a class holds the globals that its methods use, such as an API key.
+            if named := {cls: (name, b"") for cls, (name, _) in copies.items() if _is(cls, name)}:
+                data = frames.dumps(answer, copies | named)
         except Exception as error:
             raise SerializationError(
                 f"The answer {show(answer)} cannot be pickled ({error}), so cache= cannot record "
@@ -58,25 +64,20 @@ class Recorded(NamedTuple):
         return cls(data, " ".join(name for name, _ in copies.values() if name))
 
     def open(self) -> Any:
+        own = frames.script_classes(names := self.classes.split())
         try:
-            return frames.loads(self.answer, frames.script_classes(self.classes.split()))
+            return frames.loads(self.answer, own)
         except Exception as error:
+            missing = [name for name in names if name not in own]
+            why = f"this script has no class {show(missing[0])}" if missing else show(error)
             raise SerializationError(
-                f"The recorded answer cannot be unpickled ({show(error)}). Restore the class that "
-                "it needs, or give a new version= to ask again."
+                f"The recorded answer cannot be unpickled ({why}). Restore the class that it "
+                "needs, or give a new version= to ask again."
             ) from error
 
 
-def function_name(function: Callable[..., Any], version: str | None) -> str:
-    """What the function's answers are recorded under."""
-    if version is not None:
-        return f"version {version}"
-    try:
-        return f"code {fingerprint(function, name=f'an argument of {name_of(function)}').digest}"
-    except SerializationError as error:
-        raise SerializationError(
-            f"{error} Or give map_concurrent a version=, which then stands for {name_of(function)}."
-        ) from None
+def _is(cls: type, name: str | None) -> bool:
+    return name is not None and look_up("__main__", name) is cls
 
 
 def value_digest(value: object) -> str:
@@ -94,11 +95,19 @@ def value_digest(value: object) -> str:
     return digest
 
 
+def _with_files(digest: str, files: Files) -> str:
+    """What an answer is recorded under, if its call read these files."""
+    return value_digest((digest, sorted(files.items()))) if files else digest
+
+
 class Answers:
     """One connection to a folder's record, for one function. One thread uses it at a time."""
 
     def __init__(self, folder: str, function: str) -> None:
         self._path, self._function = Path(folder, _FILE), function
+        #: Whether the files that a call reads count. A version stands for them too.
+        self.counts_files = function.startswith("code ")
+        self._files = f"files of {function}"
         with self._explained():
             _make_private(self._path)
             self._database = sqlite3.connect(
@@ -113,20 +122,30 @@ class Answers:
                 raise
 
     def find(self, digest: str) -> Recorded | None:
-        query = "SELECT answer, classes FROM answers WHERE function = ? AND value = ?"
-        with self._explained():
-            rows = self._database.execute(query, (self._function, digest)).fetchall()
-        return Recorded(*rows[0]) if rows else None
+        """The answer for the value with this digest, and for the files as they are now."""
+        found = self._row(self._function, digest)
+        if found is None and self.counts_files and (listed := self._row(self._files, digest)):
+            files = {path: digest_of_path(path) for path in json.loads(listed.answer)}
+            return self._row(self._function, _with_files(digest, files))
+        return found
 
-    def add(self, answers: Iterable[tuple[str, Recorded]]) -> None:
-        """Record them by their digests. An answer that another run has recorded stays."""
-        rows = [(self._function, digest, *answer) for digest, answer in answers]
+    def add(self, answers: dict[str, Recorded], files: Files) -> None:
+        """Record one call's answers by their digests. One that another run has recorded stays."""
+        rows = [(self._function, _with_files(d, files), *answer) for d, answer in answers.items()]
+        lists = [(self._files, d, json.dumps(list(files)).encode(), "") for d in answers if files]
         with self._explained(), self._database as database:
             database.execute("BEGIN IMMEDIATE")
             database.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?)", rows)
+            database.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?)", lists)
 
     def close(self) -> None:
         self._database.close()
+
+    def _row(self, function: str, value: str) -> Recorded | None:
+        query = "SELECT answer, classes FROM answers WHERE function = ? AND value = ?"
+        with self._explained():
+            rows = self._database.execute(query, (function, value)).fetchall()
+        return Recorded(*rows[0]) if rows else None
 
     def _prepare(self) -> None:
         execute = self._database.execute

@@ -25,8 +25,10 @@ from tenacity import (
 )
 
 from mrpipe.engine import context
+from mrpipe.engine.cache.opened import Files, listen
 from mrpipe.engine.concurrent.answers import Answers, Recorded
 from mrpipe.engine.concurrent.options import CallOptions
+from mrpipe.engine.concurrent.reading import FilesRead
 from mrpipe.engine.concurrent.threads import CallThreads, event_loop
 from mrpipe.engine.failures import add_note
 from mrpipe.plan.batches import WrongResults, results_of
@@ -214,9 +216,12 @@ class Caller:
                 raise _NotCalled
             self._in_flight.add(task)
             context.counters.set(counters := context.Counters())
+            counts_files = self._answers is not None and self._answers.counts_files
+            listen(read := FilesRead() if counts_files else None)
             results = await self._called([call.values[place] for place in places], on_thread)
             context.add_counters(call.counters, counters)
-            return self._recorded(call, places, results)
+            listen(None)
+            return self._recorded(call, places, results, read.files() if read else {})
         finally:
             self._in_flight.discard(task)
             if on_thread and not on_thread[0].done():
@@ -247,12 +252,14 @@ class Caller:
             raise RuntimeError("Something that the call waited for was cancelled.") from error
         return results_of(function, output, count) if batch else [output]
 
-    def _recorded(self, call: Call, places: Sequence[int], results: list[Any]) -> list[Any]:
+    def _recorded(
+        self, call: Call, places: Sequence[int], results: list[Any], files: Files
+    ) -> list[Any]:
         if self._answers is None:
             return results
         try:
             results = list(map(Recorded.of, results))
-            self._answers.add(zip((call.digests[place] for place in places), results))
+            self._answers.add({call.digests[at]: each for at, each in zip(places, results)}, files)
         except Exception as error:
             raise _NotRecorded(error) from None
         return results

@@ -34,7 +34,11 @@ class Record(NamedTuple):
 
 
 class Window:
-    """The records that have been read and not yet given on. `progress` hears of those answered."""
+    """The records that have been read and not yet given on. `progress` hears of those answered.
+
+    If the reader is `expected` to stop after so many results, no record past them is read until it
+    asks for more. From then on, at most as many records wait as it has been given.
+    """
 
     def __init__(
         self,
@@ -42,6 +46,7 @@ class Window:
         options: CallOptions,
         answers: Answers | None,
         progress: Callable[[int], None],
+        expected: int | None,
     ) -> None:
         #: How many records needed no call of their own.
         self.reused = 0
@@ -54,6 +59,7 @@ class Window:
         self._numbers = count()
         self._filling = Call(next(self._numbers))
         self._calls_out = 0
+        self._expected, self._given = expected, 0
         self._samples, self._bytes_each = count(), 1.0
         self._most_records = _MOST_WAITING * options.concurrency * self._batch
 
@@ -74,6 +80,7 @@ class Window:
                 if call.counters:
                     context.add_counters(self.counters, call.counters)
                     call.counters.clear()
+                self._given += type(call.results[place]) is not Raised
                 yield record, call.results[place]
             elif not reads:
                 self._wait()
@@ -81,11 +88,17 @@ class Window:
     def _has_room(self) -> bool:
         if not (held := len(self._waiting)):
             return True
+        if self._expected is not None and held >= self._most_wanted():
+            return False
         if self._calls_out >= self._most_calls or self._caller.last < math.inf:
             return False
         return held < self._most_calls * self._batch or (
             held < self._most_records and held * self._bytes_each < _MOST_BYTES
         )
+
+    def _most_wanted(self) -> int:
+        left = (self._expected or 0) - self._given
+        return left if left > 0 else self._given
 
     def _call_for(self, record: Record) -> tuple[Call, int]:
         if record.error is not None:
@@ -122,7 +135,8 @@ class Window:
             self._calls_out += 1
 
     def _wait(self) -> None:
-        if self._waiting[0][1] is self._filling:  # Recorded answers have taken all the room.
+        has_all = self._given + len(self._waiting) == self._expected
+        if has_all or self._waiting[0][1] is self._filling:  # No more records will join the batch.
             self._send()
         try:
             self._take_back(self._caller.ended.get(timeout=0.1))

@@ -7,17 +7,19 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from mrpipe.code.pickled import Pickled
-from mrpipe.engine.concurrent.answers import Answers, Recorded, function_name
+from mrpipe.engine.concurrent.answers import Answers, Recorded
 from mrpipe.engine.concurrent.calls import Caller, Limits, Raised
+from mrpipe.engine.concurrent.naming import check_same, keep_name, recorded_under
 from mrpipe.engine.concurrent.options import CallOptions
 from mrpipe.engine.concurrent.ordering import Record, Window
 from mrpipe.engine.failures import Failed, Failure, caught
-from mrpipe.engine.inputs import Data, Stream, records_of
+from mrpipe.engine.inputs import Costly, Data, Stream, records_of
 from mrpipe.engine.interpreter import Interpreter
 from mrpipe.engine.passes import ReadyPass
 from mrpipe.engine.scheduling.loop import Done
@@ -25,11 +27,10 @@ from mrpipe.engine.scheduling.runner import Phase
 from mrpipe.engine.streaming import portions
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.values import Dataset, Value
-from mrpipe.errors import SerializationError, StoreError, UsageError
+from mrpipe.errors import SerializationError, StoreError
 from mrpipe.io.source import CountedSource, Source
 from mrpipe.plan.passes import Pass
 from mrpipe.plan.stages import Pair, Stage
-from mrpipe.text import name_of, show
 
 # Each lazy step adds frames to Python's stack, so after this many the records are stored.
 _MOST_LAZY = 16
@@ -41,8 +42,7 @@ class _OfRun:
 
     uses: int = 0
     limits: dict[object, Limits] = field(default_factory=dict)
-    names: dict[tuple[int, str | None], str] = field(default_factory=dict)
-    versions: dict[tuple[str, str], str] = field(default_factory=dict)
+    versions: dict[tuple[str, str], Callable[[Any], Any]] = field(default_factory=dict)
 
 
 _runs: WeakKeyDictionary[Interpreter, _OfRun] = WeakKeyDictionary()
@@ -61,36 +61,26 @@ def answered(
     if (key := (id(function), options.concurrency, options.rate)) not in run.limits:
         run.limits[key] = Limits(options.concurrency, options.rate)
         interpreter.cleanup.callback(run.limits[key].threads.close)
-    reader = writer = None
+    reader = writer = keep = None
     if options.cache is not None:
-        name = _recorded_under(function, options.cache, options.version, run)
+        name = recorded_under(function, options.version)
+        if (version := options.version) is None:
+            keep = partial(keep_name, function, name)
+        else:
+            first = run.versions.setdefault((options.cache, version), function)
+            check_same(first, function, version)
         reader = Answers(options.cache, name)
         interpreter.cleanup.callback(reader.close)
         writer = Answers(options.cache, name)
     caller = Caller(function, options, run.limits[key], writer, interpreter.passes.skips_left)
-    interpreter.cleanup.callback(lambda: caller.close(_interrupted()))
-    pairs = _Step(stage, interpreter, dataset).pairs(caller, options, reader)
-    interpreter.cleanup.callback(_close, pairs)
-    lazy = Dataset.of(_Lazy(pairs, None), interpreter.tie)
-    # A branch of a fanout may be read twice, and a watcher looks at each step before the next.
-    if interpreter.fanouts or interpreter.watcher or run.uses % _MOST_LAZY == 0:
+    step = _Step(stage, interpreter, dataset, caller, options, reader, keep)
+    interpreter.cleanup.callback(step.end_calls)
+    interpreter.cleanup.callback(_close, step.pairs)
+    lazy = Dataset.of(_Lazy(step, None), interpreter.tie)
+    # A watcher looks at each step before the next.
+    if interpreter.watcher or run.uses % _MOST_LAZY == 0:
         return interpreter.repeatable(lazy)
     return lazy
-
-
-def _recorded_under(
-    function: Callable[[Any], Any], folder: str, version: str | None, run: _OfRun
-) -> str:
-    if version is not None:
-        first = run.versions.setdefault((folder, version), name_of(function))
-        if first != name_of(function):
-            raise UsageError(
-                f"{first} and {name_of(function)} have the same cache= and version={show(version)}"
-                ", so each would get the other's answers. Give each a version of its own."
-            )
-    if (key := (id(function), version)) not in run.names:  # Before a call changes what it reaches.
-        run.names[key] = function_name(function, version)
-    return run.names[key]
 
 
 def _close(pairs: Generator[Pair, None, None]) -> None:
@@ -103,11 +93,26 @@ def _interrupted() -> bool:
     return isinstance(sys.exception(), KeyboardInterrupt)
 
 
-class _Lazy(Stream):
-    """Pairs that need no checks and no copies."""
+class _Lazy(Costly):
+    """A step's pairs, which need no checks and no copies."""
+
+    items: _Step
 
     def records(self) -> Iterator[Pair]:
         return iter(self.items)
+
+    def expect(self, count: int) -> None:
+        self.items.expected = count
+        for earlier in self._earlier():
+            earlier.expect(count)
+
+    def stop(self) -> None:
+        self.items.end_calls()
+        for earlier in self._earlier():
+            earlier.stop()
+
+    def _earlier(self) -> list[Costly]:
+        return [each.data for each in self.items.dataset.inputs if isinstance(each.data, Costly)]
 
 
 @dataclass(frozen=True)
@@ -130,22 +135,50 @@ class _InputFailed(Failed, Exception):
 
 
 class _Step:
-    def __init__(self, stage: Stage, interpreter: Interpreter, dataset: Dataset) -> None:
+    def __init__(
+        self,
+        stage: Stage,
+        interpreter: Interpreter,
+        dataset: Dataset,
+        caller: Caller,
+        options: CallOptions,
+        answers: Answers | None,
+        keep_name: Callable[[], None] | None,
+    ) -> None:
+        self.keep_name = keep_name
+        self.interpreter, self.dataset, self.caller = interpreter, dataset, caller
         self.passes, self.runner = interpreter.passes, interpreter.runner(interpreter.tie)
         self.tally, self.skip = interpreter.tally(stage), interpreter.passes.skips_left
         self.ready = ReadyPass(Pass((stage,), ()), (self.tally,), {})
         self.report, self.given = Report(), 0
         self.total = _count(dataset.data)
-        self.portions, self.context = portions(interpreter, dataset), copy_context()
+        self.context = copy_context()
+        #: How many results a later `take` wants.
+        self.expected: int | None = None
         #: What ended the input early. It is raised after the records before it.
         self.input_error: Failed | None = None
+        self.pairs = self._pairs(options, answers)
 
-    def pairs(
-        self, caller: Caller, options: CallOptions, answers: Answers | None
-    ) -> Generator[Pair, None, None]:
-        start, tally = perf_counter(), self.tally
+    def __iter__(self) -> Iterator[Pair]:
+        return self.pairs
+
+    def end_calls(self) -> None:
+        """Begin no more, and wait for those in flight if their answers can be kept."""
+        try:
+            self.caller.close(_interrupted())
+        finally:
+            self._calls_ended()
+
+    def _calls_ended(self) -> None:
+        if self.keep_name is not None:
+            self.keep_name()
+        self.keep_name = None  # Later changes are not made by these calls.
+
+    def _pairs(self, options: CallOptions, answers: Answers | None) -> Generator[Pair, None, None]:
+        start, tally, caller = perf_counter(), self.tally, self.caller
         watch = self.runner.watch(Phase(tally.number, tally.name, "map", self.total, "records"))
-        window = Window(caller, options, answers, watch.advance if watch else lambda _: None)
+        progress = watch.advance if watch else lambda _: None
+        window = Window(caller, options, answers, progress, self.expected)
         try:
             for record, result in window.results(self._records()):
                 self.report.records += record.error is None
@@ -158,7 +191,7 @@ class _Step:
                     yield record.key, result
             if self.input_error is not None:
                 raise self.input_error
-            caller.stop(interrupted=False)
+            self._calls_ended()
             if watch is not None:
                 watch.finish(self.report.records)
             self._account(window, perf_counter() - start)
@@ -172,14 +205,17 @@ class _Step:
         except StoreError as error:
             raise _InputFailed(caught(error, "map"), tally.title) from None
         finally:
-            caller.stop(_interrupted())
-            if answers is not None:  # Now, or a long loop would keep a file open for each round.
+            # Now, or a long loop would keep a file open for each round. And before the caller's
+            # connection: if two close at once, neither moves the log's answers into the database.
+            if answers is not None:
                 answers.close()
+            caller.stop(_interrupted())
 
     def _records(self) -> Iterator[Record]:
+        parts = portions(self.interpreter, self.dataset, self.expected or 0)
         try:
             # A task of the next step may be reading this, and earlier steps are no part of it.
-            while (data := self.context.run(next, self.portions, None)) is not None:
+            while (data := self.context.run(next, parts, None)) is not None:
                 if isinstance(data, Source) and not isinstance(data, CountedSource):
                     yield from _of_files(data, self.skip)
                 else:

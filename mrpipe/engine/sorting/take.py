@@ -14,6 +14,7 @@ from itertools import islice
 from time import perf_counter
 
 from mrpipe.engine.failures import Failed, caught
+from mrpipe.engine.inputs import Costly
 from mrpipe.engine.interpreter import Interpreter, node_function
 from mrpipe.engine.passes import PassRunner, ReadyPass, titled
 from mrpipe.engine.scheduling.cuts import TaskSizer
@@ -73,6 +74,14 @@ class _Taker:
 
     def read(self, ready: ReadyPass) -> list[Done]:
         """The tasks that count, in order."""
+        if not isinstance(ready.data, Costly):
+            return self._read(ready)
+        ready.data.expect(self.wanted)
+        tasks = self._read(ready)
+        ready.data.stop()
+        return tasks
+
+    def _read(self, ready: ReadyPass) -> list[Done]:
         if not self.wanted:
             return []
         data, workers = self.passes.opened(self.runner, ready), self.runner.executor.workers

@@ -17,7 +17,15 @@ from urllib.error import HTTPError
 
 import pytest
 
-from mrpipe import SerializationError, StoreError, UsageError, map_concurrent, map_values
+from mrpipe import (
+    SerializationError,
+    StoreError,
+    UsageError,
+    iterate,
+    map_concurrent,
+    map_values,
+    take,
+)
 from tests.engine.concurrent.api import answers, ask, prompts
 from tests.scripts import eventually, run_script, start_script
 
@@ -125,6 +133,106 @@ def test_two_functions_of_a_job_cannot_share_a_version(tmp_path):
     step = partial(map_concurrent, cache=tmp_path, version=1)
     with pytest.raises(UsageError, match="abs and never have the same cache= and version='1'"):
         (step(abs) | step(never))({1: 1})
+    with pytest.raises(UsageError, match="have the same cache= and version="):
+        (step(lambda n: n + 1) | step(lambda n: n + 2))({1: 1})
+    assert (step(lambda n: n + 1) | step(lambda n: n + 1))({1: 1}) == {1: 3}
+
+
+def test_what_the_calls_themselves_change_does_not_ask_again(tmp_path):
+    asked, settings = [], {"add": 1}
+
+    def call(n):
+        asked.append(n)
+        if asked.count(6) == 1 and n == 6:
+            raise OSError
+        return n + settings["add"]
+
+    job, data = map_concurrent(call, cache=tmp_path), {n: n for n in range(9)}
+    assert (job | take(2))(data) == {0: 1, 1: 2}
+    with pytest.raises(OSError, match="key 6"):
+        job(data)
+    assert job(data) == job(data) == {n: n + 1 for n in data}
+    assert sorted(asked) == sorted([*data, 6])
+    settings["add"] = 2
+    assert job(data) == {n: n + 2 for n in data}
+
+
+@pytest.mark.parametrize("after", [map_values(abs), take(1)])
+def test_what_another_step_changes_asks_again_in_the_same_run(tmp_path, after):
+    settings, seen = {"add": 0}, []
+
+    def next_round(data):
+        seen.append(data["a"])
+        settings["add"] += 1
+        return {"a": 0}
+
+    job = map_concurrent(lambda n: n + settings["add"], cache=tmp_path) | after | next_round
+    for _ in range(2):
+        iterate(job, 2)({"a": 0})
+    assert seen == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_edit_to_a_file_asks_again_for_the_calls_that_read_it(tmp_path, is_async):
+    template, a, b, log = (tmp_path / name for name in ("template", "a", "b", "log"))
+    for path in template, a, b, log:
+        path.write_text(path.name)
+
+    def plain(path):
+        log.write_text(log.read_text() + ".")
+        return f"{template.read_text()} {path.read_text()}"
+
+    async def waiting(path):
+        return plain(path)
+
+    def run(**options):
+        job = map_concurrent(waiting if is_async else plain, cache=tmp_path / "answers", **options)
+        run = job.run({1: a, 2: b})
+        return *run.result.values(), run.stages[0].reused
+
+    assert run() == run(version=1) == ("template a", "template b", 0)
+    assert run() == ("template a", "template b", 1)
+    b.write_text("B")
+    assert run() == ("template a", "template B", 0.5)
+    template.write_text("new")
+    assert run() == ("new a", "new B", 0)
+    assert run(version=1) == ("template a", "template b", 1)
+    template.write_text("template")
+    assert run() == ("template a", "template B", 1)
+
+
+def test_a_key_that_the_script_holds_is_in_neither_the_record_nor_an_error(tmp_path):
+    script = """
+        from dataclasses import dataclass
+        from mrpipe import map_concurrent
+        KEY = "sk-" + "hidden" * 4
+        @dataclass
+        class Reply:
+            number: float
+            def follow_up(self):
+                return KEY
+        @dataclass
+        class Client:
+            key: str
+            def __call__(self, n):
+                return Reply(1 / n)
+        map_concurrent(Client(KEY), cache="answers")({1: 1, 0: 0})
+    """
+    error = run_script(script, tmp_path, code=1).stderr
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "answers").iterdir())
+    assert ("map_concurrent(Client)" in error, b"Reply" in stored) == (True, True)
+    assert ("hidden" in error, b"hidden" in stored) == (False, False)
+
+
+def test_a_recorded_answer_names_the_class_that_the_script_has_lost(tmp_path):
+    script = """
+        from mrpipe import map_concurrent
+        class Reply: pass
+        map_concurrent(lambda n: Reply(), cache="answers", version=1)({1: 1})
+    """
+    run_script(script, tmp_path)
+    renamed = run_script(script.replace("Reply", "Other"), tmp_path, code=1)
+    assert "this script has no class 'Reply'" in renamed.stderr
 
 
 def test_an_answer_of_the_scripts_own_class_comes_back_as_that_class(tmp_path):
@@ -188,6 +296,12 @@ def test_a_record_that_cannot_be_read_is_refused_and_left_as_it_is(tmp_path, cha
     with pytest.raises(StoreError, match=message):
         map_concurrent(never, cache=tmp_path)({1: 1})
     assert path.read_bytes() == before
+
+
+def test_a_run_that_ends_leaves_all_its_answers_in_the_one_file(tmp_path):
+    for n in range(30):
+        map_concurrent(abs, cache=tmp_path, version=1)({n: n})
+        assert not (tmp_path / "answers.sqlite-wal").exists()
 
 
 def test_the_stored_sample_of_format_1_still_gives_its_answers(tmp_path):

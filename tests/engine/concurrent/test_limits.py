@@ -14,7 +14,17 @@ from urllib.error import HTTPError
 import aiohttp
 import pytest
 
-from mrpipe import folds, iterate, map_concurrent, map_values, mapreducer, per_worker, take
+from mrpipe import (
+    fanout,
+    filter_items,
+    folds,
+    iterate,
+    map_concurrent,
+    map_values,
+    mapreducer,
+    per_worker,
+    take,
+)
 from tests.engine.concurrent.api import answers, ask, prompts
 from tests.scripts import eventually
 
@@ -133,7 +143,7 @@ def read_behind_a_slow_call(result):
             await asyncio.sleep(0.3)
         return result(n) if n else seen
 
-    job = map_concurrent(call, concurrency=4) | take(1)
+    job = map_concurrent(call, concurrency=4) | take(500)
     return job(records())[0]
 
 
@@ -162,5 +172,37 @@ def test_take_stops_the_calls_of_an_endless_input(api, executor):
     job = map_concurrent(partial(ask, api.url), concurrency=1) | take(3)
     run = job.run(((n, f"p{n}") for n in count()), executor=executor)
     assert run.result == answers(3)
-    assert len(api.prompts) <= 3 + 64
+    assert len(api.prompts) == 3
     assert run.stages[0].results == 3
+
+
+@pytest.mark.parametrize("wanted", [0, 5, 21])
+def test_take_pays_for_only_the_records_that_it_keeps(executor, wanted):
+    asked = []
+    one = map_concurrent(lambda n: asked.append(n) or n)
+    batched = map_concurrent(lambda ns: asked.extend(ns) or ns, batch=4)
+    same, first, data = map_values(abs), take(wanted), {n: n for n in range(300)}
+    for job, calls_each in [
+        (one | first, 1),
+        (same | batched | same | first, 1),
+        (one | same | batched | one | first, 3),
+        (fanout(only=one | first) | (lambda results: results["only"]), 1),
+    ]:
+        asked.clear()
+        assert job(data, executor=executor) == {n: n for n in range(wanted)}
+        assert sorted(asked) == sorted([*range(wanted)] * calls_each)
+
+
+def test_take_pays_for_one_more_call_for_each_that_is_skipped(executor):
+    asked = []
+    job = map_concurrent(lambda n: asked.append(n) or 6 // (n - 1)) | take(3)
+    run = job.run({n: n for n in range(300)}, skip=9, executor=executor)
+    assert (run.result, sorted(asked)) == ({0: -6, 2: 6, 3: 3}, [0, 1, 2, 3])
+
+
+def test_take_after_a_filter_pays_for_a_few_times_what_it_needs(executor):
+    asked = []
+    one = map_concurrent(lambda n: asked.append(n) or n, concurrency=100)
+    job = one | filter_items(lambda _, n: n % 4 == 3) | take(5)
+    assert list(job({n: n for n in range(3000)}, executor=executor)) == [3, 7, 11, 15, 19]
+    assert len(asked) <= 4 * 20
