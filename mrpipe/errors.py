@@ -48,7 +48,7 @@ class StoreError(MrpipeError):
 
 
 class LostBlockError(StoreError):
-    """A block is gone from its store. The run starts again if its input can be read again."""
+    """A block is gone, and neither running its task again nor starting the run again helped."""
 
 
 class ReadError(MrpipeError, ValueError):

@@ -12,10 +12,14 @@ from mrpipe import (
     WorkerError,
     folds,
     increment,
+    join,
+    map_batches,
     map_values,
     mapreducer,
     read_pickle,
     read_text,
+    sort_by,
+    take,
     to_pickle,
 )
 from mrpipe.io.source import Split
@@ -72,6 +76,36 @@ def test_skipping_it_gives_the_bits_that_skipping_an_exception_does(fragile):
     run = float_job(crash, bad).run(DATA, executor=fragile, skip=3)
     assert outcome(run) == outcome(float_job(fail, bad).run(DATA, skip=3))
     assert {type(each.error) for each in run.skipped} == {WorkerError}
+
+
+def unless(trouble):
+    return lambda n: trouble() if n == 5 else n
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda f: sort_by(lambda _, n: -f(n)),
+        lambda f: map_values(f) | take(7),
+        lambda f: join({n: n for n in range(8)}, on=f),
+        lambda f: map_batches(lambda values: list(map(f, values)), 1),
+    ],
+    ids=["sort_by", "take", "join", "map_batches"],
+)
+def test_it_is_found_in_other_kinds_of_step(fragile, make):
+    data = {f"k{n}": n for n in range(8)}
+    run = make(unless(crash)).run(data, executor=fragile, skip=1)
+    assert outcome(run) == outcome(make(unless(fail)).run(data, skip=1))
+
+
+@pytest.mark.parametrize(
+    "reduce", [lambda _, values: unless(crash)(values[0]), folds.sum.then(unless(crash))]
+)
+def test_a_reducer_that_crashes_is_narrowed_down_to_its_key(fragile, reduce):
+    job = mapreducer(lambda key, n: [(key, n)], reduce)
+    with pytest.raises(WorkerError, match=r"past the key 'k5'.*exit code 3") as raised:
+        job.run({f"k{n}": n for n in range(24)}, executor=fragile, skip=1)
+    assert "reduce phase, key 'k5'" in raised.value.__notes__[0]
 
 
 def test_a_record_that_hangs_is_left_out_of_an_output(tmp_path):

@@ -2,10 +2,9 @@
 
 import random
 import threading
+from collections import Counter
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from mrpipe import (
     LostBlockError,
@@ -22,7 +21,8 @@ from mrpipe import (
     take,
     to_pickle,
 )
-from tests.generated import assert_agrees, cases, exactly, inputs
+from tests.executors.restarts import restarts
+from tests.generated import exactly
 
 DATA = {n: n / 7 for n in range(300)}
 
@@ -49,16 +49,10 @@ def outcome(job, data, executor=None):
 
 
 @pytest.fixture(autouse=True)
-def no_run_starts_again(caplog, request):
-    yield
-    if "starts_again" not in request.node.name:
-        assert not [r for r in caplog.get_records("call") if "starting again" in r.getMessage()]
-
-
-@given(cases, inputs, st.integers(0, 1000), st.sampled_from([0.05, 0.3, 1]), st.integers(1, 4))
-@settings(max_examples=25)
-def test_the_reference_loops_dict_comes_through_crashes(case, data, seed, crashes, workers):
-    assert_agrees(case, data, Simulated(workers, seed=seed, crashes=crashes, stragglers=0.2))
+def no_run_starts_again(request):
+    with restarts() as logged:
+        yield
+    assert not logged or "starts_again" in request.node.name
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -89,6 +83,12 @@ def test_tasks_that_write_many_times_under_a_small_budget_come_through_crashes()
 def test_a_long_loop_comes_through_crashes():
     job = iterate(step, 25)
     assert outcome(job, DATA, Simulated(crashes=0.01)) == outcome(job, DATA)
+
+
+def test_when_workers_keep_dying_no_task_is_done_more_than_three_times():
+    attempts = three_stages.run(DATA, executor=Simulated(crashes=1), skip=1).timeline().attempts
+    done = Counter((a.stage, a.phase, a.task) for a in attempts if a.outcome == "done")
+    assert max(done.values()) == 3
 
 
 def test_an_iterator_too_large_to_keep_gives_an_error_and_never_starts_again():

@@ -4,6 +4,9 @@ In a store, a block's name is a `Stored`, which all its handles share. In the ca
 the `Recipe` of its task, and through that task's input, those of all earlier tasks. A task that
 runs again must give the very same bytes. Then only the name inside the `Stored` changes, and
 nothing else in the run can tell. If it gives other bytes, or has no recipe, the run starts again.
+
+If workers die faster than their work can be redone, that alone would never end. So once a task has
+to be run for the third time, tasks hand their blocks to the caller, as far as it has room.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import ref
 from zlib import crc32
 
@@ -26,6 +29,7 @@ from mrpipe.io.source import Split
 from mrpipe.stores.store import RunStore
 
 _HELD_BYTES = 8 * 2**20  # Of input that came from the caller and cannot be read again.
+_CARRIED_BYTES = 256 * 2**20  # The most that the caller takes from unreliable workers in one run.
 _HISTORY = 50_000  # Recipes may hold so many handles, or 16 times as many as were ever in use.
 
 
@@ -62,38 +66,53 @@ class Recipe:
     task: Any
     inputs: Sequence[Stored]
     outputs: Sequence[ref[Stored]]
+    remade: bool = False
 
 
 #: Runs the tasks of some recipes of one phase, and tells a callback of the blocks of each.
 Rerun = Callable[[Sequence[Recipe], Callable[[Recipe, Sequence[Block]], None]], None]
 
 
-class Checksummed(RunStore):
-    """A store as a task uses it."""
+class Carried(NamedTuple):
+    """A name that holds its block's bytes. It goes to the caller, and from there to each reader."""
 
-    def __init__(self, store: RunStore) -> None:
-        self.store = store
+    data: bytes
+
+
+class Checksummed(RunStore):
+    """A store as a task uses it. Up to `to_carry` bytes go to the caller and not to the store."""
+
+    def __init__(self, store: RunStore, to_carry: int = 0) -> None:
+        self.store, self.to_carry = store, to_carry
 
     def put(self, data: bytes) -> Any:
         return self.put_all([data])[0]
 
     def put_all(self, blocks: Sequence[bytes]) -> list[Any]:
-        named = zip(self.store.put_all(blocks), blocks)
+        if carries := 0 < (size := sum(map(len, blocks))) <= self.to_carry:
+            self.to_carry -= size
+        named = zip(map(Carried, blocks) if carries else self.store.put_all(blocks), blocks)
         return [
             name if name is data else Stored(name, crc32(data), len(data)) for name, data in named
         ]
 
     def get(self, names: Sequence[Stored]) -> Iterable[bytes]:
-        return self.store.get([each.name for each in names])
+        own = [each.name for each in names]
+        fetched = iter(self.store.get(stored) if (stored := _not_carried(own)) else ())
+        return (name.data if isinstance(name, Carried) else next(fetched) for name in own)
 
     def delete(self, names: Sequence[Stored]) -> None:
-        self.store.delete([each.name for each in names])
+        self._discard(each.name for each in names)
+
+    def _discard(self, names: Iterable[Any]) -> None:
+        if stored := _not_carried(names):
+            self.store.delete(stored)
 
     def close(self) -> None:
         self.store.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Checksummed, (self.store,)
+        return Checksummed, (self.store, self.to_carry)
 
 
 class Lineage(Checksummed):
@@ -110,10 +129,16 @@ class Lineage(Checksummed):
         self._needed: Counter[Stored] = Counter()  # By tasks that are yet to run again.
         self._history: deque[tuple[ref[Recipe], int, int]] = deque()
         self._handles = self._held = self._in_use = self._most_in_use = 0
+        self._unreliable, self._may_carry = False, min(_CARRIED_BYTES, self._room // 4)
+
+    def for_task(self, tasks: int) -> Checksummed:
+        """The store for one of so many tasks that may be out at once."""
+        return Checksummed(self.store, self._may_carry // tasks if self._unreliable else 0)
 
     def record(self, number: int, task: Any, arguments: object, blocks: Sequence[Block]) -> None:
         """Note that this task, which holds these arguments, has written these blocks."""
         read, made = list(blocks_in(arguments)), stored_among(blocks)
+        self._count_carried(made)
         held = sum(block.size for block in read if not block.in_store)
         if not made or self._held + held > _HELD_BYTES:
             return
@@ -143,6 +168,7 @@ class Lineage(Checksummed):
         """Make again those that are gone, or raise the error. No task may be running."""
         for _ in range(self.tries):
             recipes = self._recipes_for(wanted, error)
+            self._unreliable |= any(recipe.remade for recipe in recipes)
             self._needed.update(each for recipe in recipes for each in recipe.inputs)
             try:
                 for _, some in sorted(groupby(attrgetter("number"), recipes).items()):
@@ -167,8 +193,7 @@ class Lineage(Checksummed):
 
     def close(self) -> None:
         try:
-            if self._spare:
-                self.store.delete([name for name, _ in self._spare.values()])
+            self._discard(name for name, _ in self._spare.values())
         finally:
             self._spare.clear()
             del self._rerun  # Or the runner would wait for the garbage collector.
@@ -188,6 +213,7 @@ class Lineage(Checksummed):
         return list(recipes)
 
     def _missing(self, blocks: Sequence[Stored]) -> list[Stored]:
+        blocks = [each for each in blocks if not isinstance(each.name, Carried)]
         names = [each.name for each in blocks if each.name is not None]
         store = self.store
         there = iter(store.has(names) if isinstance(store, OnWorkers) else map(self._has, names))
@@ -207,6 +233,8 @@ class Lineage(Checksummed):
         ):
             super().delete(made)
             raise Differs
+        recipe.remade = True
+        self._count_carried(made)
         for old, new in zip(olds, made):
             if old is not None:
                 old.name, new.name = new.name, old.name
@@ -215,6 +243,9 @@ class Lineage(Checksummed):
         super().delete([each for each in made if each.name is not None])
         self._needed.subtract(recipe.inputs)
         self._trim()
+
+    def _count_carried(self, made: Iterable[Stored]) -> None:
+        self._may_carry -= sum(each.size for each in made if isinstance(each.name, Carried))
 
     def _keep_spare(self, block: Stored) -> None:
         self._room += self._spare.pop(ref(block), (None, 0))[1] - block.size
@@ -234,8 +265,7 @@ class Lineage(Checksummed):
                 self._room += size
                 if block is not None:
                     block.name = None
-        if gone := gone + list(map(self._spare.pop, oldest)):
-            self.store.delete([name for name, _ in gone])
+        self._discard(name for name, _ in [*gone, *map(self._spare.pop, oldest)])
 
     def _forget_the_oldest(self) -> None:
         most = max(_HISTORY, 16 * self._most_in_use)
@@ -263,3 +293,7 @@ def blocks_in(arguments: object) -> Iterator[Block]:
 
 def stored_among(blocks: Iterable[Block]) -> list[Stored]:
     return [block.content for block in blocks if block.in_store]
+
+
+def _not_carried(names: Iterable[Any]) -> list[Any]:
+    return [name for name in names if not isinstance(name, Carried)]

@@ -2,7 +2,8 @@
 
 Trials run the task's pass on half of its records, then on half of those, and so on. A record is
 blamed only if it does the same alone. The task then runs again with a reader that rejects that
-record, so that it fails or is skipped as one that cannot be parsed would be.
+record, so that it fails or is skipped as one that cannot be parsed would be. A reduce task is
+narrowed down to a key in the same way, and then the run fails.
 """
 
 from __future__ import annotations
@@ -19,20 +20,18 @@ from toolz import identity
 
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.failures import Failed, Failure
-from mrpipe.engine.tasks.mapping import MapInput, map_task, take_task, write_task
+from mrpipe.engine.tasks.mapping import MapInput, take_task, write_task
+from mrpipe.engine.tasks.reducing import Reduction, reduce_task
 from mrpipe.engine.tasks.report import Report, TaskContext
 from mrpipe.errors import WorkerError
 from mrpipe.io.source import Reject, Split
-from mrpipe.plan.passes import Pass
+from mrpipe.plan.passes import Branch, Pass
 from mrpipe.plan.stages import Pair
 from mrpipe.text import show
 
 Function = Callable[..., None]
 #: Runs a task once, with these arguments. It gives None if that task too is stopped.
 Trial = Callable[..., Report | None]
-
-#: The tasks that read records. Their arguments are a `MapInput`, a number, and `skip`.
-NARROWED: Sequence[Function] = map_task, take_task, write_task
 
 
 class Culprit(NamedTuple):
@@ -41,6 +40,11 @@ class Culprit(NamedTuple):
     position: int
     step: int | None
     message: str
+
+
+def can_narrow(function: Function, arguments: Sequence[Any]) -> bool:
+    """Whether the task reduces keys, or reads records: a `MapInput`, a number, and `skip`."""
+    return function is reduce_task or isinstance(arguments[0], MapInput)
 
 
 def culprit_of(
@@ -52,18 +56,49 @@ def culprit_of(
         function, number = take_task, sys.maxsize
     if (counting := trial(_count_task, piece)) is None:
         return None
-    stop, certain = counting.records, start == 0
-    while stop - start > 1 or (stop > start and not certain):
-        middle = (start + stop + 1) // 2
-        certain = trial(function, _between(piece, start, middle), number, skip) is None
-        start, stop = (start, middle) if certain else (middle, stop)
-    if start >= stop:
+
+    def stops(start: int, stop: int) -> bool:
+        return trial(function, _between(piece, start, stop), number, skip) is None
+
+    if (position := _first_alone(stops, start, counting.records)) is None:
         return None
     for step in count():
-        report = trial(_step_task, _between(piece, start, stop), step)
+        report = trial(_step_task, _between(piece, position, position + 1), step)
         if report is None or report.value or report.failure:
             break
-    return Culprit(start, report.value.open() if report and report.value else step, message)
+    return Culprit(position, report.value.open() if report and report.value else step, message)
+
+
+def failing_key(trial: Trial, arguments: Sequence[Any], message: str) -> Failure | None:
+    """The failure of the first key whose reducer stops a worker by itself, if one does."""
+
+    def report_of(start: int, stop: int) -> Report | None:
+        return trial(_some_keys_task, start, stop, *arguments)
+
+    if (counting := report_of(0, 0)) is None:
+        return None
+    position = _first_alone(lambda *span: report_of(*span) is None, 0, counting.records)
+    if position is None or not (naming := report_of(position, position)) or not naming.value:
+        return None
+    key = naming.value.open()
+    error = WorkerError(f"No worker gets past the key {show(key)}. {message}")
+    return Failure(error, "reduce", (key,))
+
+
+def _first_alone(stops: Callable[[int, int], bool], start: int, stop: int) -> int | None:
+    """The first position in that range for which `stops(position, position + 1)` holds.
+
+    >>> _first_alone(lambda start, stop: start <= 5 < stop, 0, 100)
+    5
+    >>> _first_alone(lambda start, stop: stop - start > 1, 0, 100) is None
+    True
+    """
+    certain = False
+    while stop - start > 1 or (stop > start and not certain):
+        middle = (start + stop + 1) // 2
+        certain = stops(start, middle)
+        start, stop = (start, middle) if certain else (middle, stop)
+    return start if start < stop else None
 
 
 def rejecting_task(
@@ -161,3 +196,20 @@ def _step_task(pass_: Pass, work: TaskContext, piece: MapInput, step: int) -> No
         take_task(Pass(ways[step], ()), work, piece, sys.maxsize, sys.maxsize)
     else:
         work.report.value = Pickled.packed(step if ways else None)
+
+
+def _some_keys_task(pass_: Pass, work: TaskContext, start: int, stop: int, *arguments: Any) -> None:
+    """Reduce only the keys at those positions. Count them all, and report the one at `start`."""
+    branch, blocks, ends, summarized = arguments
+    stage = pass_.branches[branch].end
+    function, keyed, *_ = Reduction.reducing(stage, summarized)
+
+    def reduce(key: Any, values: list[Any]) -> None:
+        position, work.report.records = work.report.records, work.report.records + 1
+        if position == start:
+            work.report.value = Pickled.packed(key)
+        if start <= position < stop:
+            function(*[key, values] if keyed else [values])
+
+    only = Branch(end=replace(stage, reduce=reduce))
+    reduce_task(Pass((), (only,)), work, 0, blocks, ends, summarized)

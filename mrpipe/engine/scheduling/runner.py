@@ -20,7 +20,13 @@ from mrpipe.engine.scheduling.cuts import TaskSizer
 from mrpipe.engine.scheduling.functions import PackedFunctions
 from mrpipe.engine.scheduling.lineage import Differs, Lineage, Recipe, blocks_in, stored_among
 from mrpipe.engine.scheduling.loop import Done, run_tasks
-from mrpipe.engine.scheduling.narrowing import NARROWED, Culprit, culprit_of, rejecting_task
+from mrpipe.engine.scheduling.narrowing import (
+    Culprit,
+    can_narrow,
+    culprit_of,
+    failing_key,
+    rejecting_task,
+)
 from mrpipe.engine.shuffle.blocks import Block, BlockIO, BlockTracker
 from mrpipe.engine.shuffle.routing import partition_count
 from mrpipe.engine.tasks.logs import replay
@@ -139,6 +145,12 @@ class PhaseRunner:
             watch.finish(records if phase.total is None else phase.total)
         return ended
 
+    def unwrapped(
+        self, function: Callable[..., None], arguments: tuple[Any, ...]
+    ) -> tuple[Callable[..., None], tuple[Any, ...]]:
+        """The task without what a subclass has put around it, for when it is narrowed down."""
+        return function, arguments
+
     def close(self) -> None:
         self.functions.clear()
         self._sizers.clear()
@@ -209,8 +221,12 @@ class _RunningPhase:
             tick = self.watch.advance if self.watch else None
         function, own = self.work.function, spec.arguments
         if spec.culprits:
+            function, own = runner.unwrapped(function, own)
             function, own = rejecting_task, (function, spec.culprits, *own)
-        given = (tracker.block_io, tracker.free / self.window, runner.measures, *own)
+        block_io = tracker.block_io
+        if runner.lineage is not None:
+            block_io = block_io._replace(run_store=runner.lineage.for_task(self.window))
+        given = (block_io, tracker.free / self.window, runner.measures, *own)
         arguments = Pickled(given) if shares_memory else Pickled.packed(given)
         earlier = self.out.get(spec.first)
         self.out[spec.first] = _Out(spec, time(), earlier.errors if earlier else [])
@@ -224,7 +240,7 @@ class _RunningPhase:
         if tracker.block_io.run_store is not None:
             tracker.enter(block for _, block in report.blocks)
         lost = lineage and isinstance(error, LostBlockError) and len(out.errors) < lineage.tries
-        if lost or (isinstance(error, Stopped) and self.narrows()):
+        if lost or (isinstance(error, Stopped) and self.narrows(out.spec)):
             out.errors.append(error)
             tracker.release(block for _, block in report.blocks)
             return False
@@ -257,8 +273,8 @@ class _RunningPhase:
             for index, out in lost.items()
         }
 
-    def narrows(self) -> bool:
-        return self.work.function in NARROWED
+    def narrows(self, spec: TaskSpec) -> bool:
+        return can_narrow(*self.runner.unwrapped(self.work.function, spec.arguments))
 
     def narrowed(self, out: _Out) -> TaskSpec:
         """The task without the record that stops it. If none does, it gets one more try."""
@@ -269,15 +285,20 @@ class _RunningPhase:
             trying = _Trial(self.runner, self.work._replace(function=function))
             return trying.report(TaskSpec(spec.shared, arguments, spec.label, spec.first, 1))
 
+        function, arguments = self.runner.unwrapped(self.work.function, spec.arguments)
+        phase = self.work.phase.phase
         if spec.first in self.cleared:
-            error = WorkerError(f"{message} No one record of it does that alone.")
-            raise Failed(Failure(error, self.work.phase.phase, order=spec.first))
+            one = "key" if phase == "reduce" else "record"
+            error = WorkerError(f"{message} No one {one} of it does that alone.")
+            raise Failed(Failure(error, phase, order=spec.first))
         start = spec.culprits[-1].position + 1 if spec.culprits else 0
-        culprit = culprit_of(trial, self.work.function, spec.arguments, start, message)
-        if culprit is None:  # Another task on its worker may have been the cause.
-            self.cleared.add(spec.first)
-            return spec
-        return spec._replace(culprits=(*spec.culprits, culprit))
+        if phase == "reduce":
+            if failure := failing_key(trial, arguments, message):
+                raise Failed(failure)
+        elif culprit := culprit_of(trial, function, arguments, start, message):
+            return spec._replace(culprits=(*spec.culprits, culprit))
+        self.cleared.add(spec.first)  # Another task on its worker may have been the cause.
+        return spec
 
     def note_attempts(self, task: Task, report: Report) -> None:
         if not self.runner.measures:
@@ -325,7 +346,7 @@ class _Trial(_RunningPhase):
     def task(self, spec: TaskSpec, again: bool = True) -> Task:
         return replace(super().task(spec, again), trial=True)
 
-    def narrows(self) -> bool:
+    def narrows(self, spec: TaskSpec) -> bool:
         return False
 
 
