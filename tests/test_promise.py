@@ -16,6 +16,7 @@ from mrpipe import (
     Pool,
     Processes,
     Sequential,
+    Simulated,
     Testing,
     Threaded,
     fanout,
@@ -32,6 +33,7 @@ from mrpipe import (
     trace,
 )
 from tests import generated_concurrent, generated_joins
+from tests.executors.restarts import restarts
 from tests.generated import assert_agrees, digest, exactly, inputs, made_of, mappers, stages
 from tests.generated_sorting import sorting_cases
 
@@ -44,7 +46,8 @@ def executors(processes):
     with ThreadPoolExecutor(2) as threads:
         own = [
             Sequential(), Sequential(memory=1), Testing(), Threaded(1), Threaded(5),
-            Threaded(2, memory=1), Processes(1), Processes(3, memory=1), Pool(threads),
+            Threaded(2, memory=1), Simulated(crashes=0.1), Processes(1), Processes(3, memory=1),
+            Pool(threads),
         ]  # fmt: skip
         yield [*own, processes]
         for executor in own:
@@ -56,6 +59,24 @@ def executors(processes):
 def test_every_executor_returns_the_reference_loops_dict(executors, case, data):
     for executor in executors:
         assert_agrees(case, data, executor)
+
+
+crashing = st.builds(
+    Simulated,
+    st.integers(1, 4),
+    seed=st.integers(0, 1000),
+    crashes=st.sampled_from([0.3, 0.05, 1]),
+    stragglers=st.just(0.2),
+    memory=st.sampled_from([None, 1]),
+)
+
+
+@given(cases, inputs, crashing)
+@settings(max_examples=settings().max_examples // 2)
+def test_so_does_a_cluster_that_crashes_and_no_run_starts_again(case, data, executor):
+    with restarts() as logged:
+        assert_agrees(case, data, executor)
+    assert not logged
 
 
 @given(cases, cases, inputs)
