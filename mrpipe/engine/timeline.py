@@ -17,7 +17,7 @@ Outcome = Literal["done", "crashed", "cancelled"]
 
 _MOST_WORKERS, _MOST_PHASES = 32, 12  # So many are shown.
 _COLUMNS, _PIXELS = 64, 200  # How finely time is cut, in text and in a page.
-_COLOURS = ["#2f6fb5", "#2a8a62", "#8456b8", "#9a6b12", "#17849a", "#666f7a"]
+_COLOURS = ["#2f6fb5", "#2a8a62", "#8456b8", "#9a6b12", "#17849a", "#b5489c"]
 _STRIPES = "repeating-linear-gradient(135deg,#fff9 0 2px,#fff0 2px 6px)"
 _FILLS = {"crashed": "#d22d2d", "cancelled": "#aab0b6", "again": f"{_STRIPES},#666f7a"}
 _LEGEND = {"crashed": "the worker died", "cancelled": "given up", "again": "run again"}
@@ -103,6 +103,8 @@ class Timeline:
         """The chart, as a piece of HTML that needs no script and no other file."""
         phases = list(unique(self.attempts, key=attrgetter("stage", "phase")))
         keys = [(_colour(each), _title(each)) for each in phases[:_MOST_PHASES]]
+        if len(phases) > _MOST_PHASES:
+            keys.append(("none", f"and {counted(len(phases) - _MOST_PHASES, 'later phase')}"))
         keys += [(_FILLS[kind], _LEGEND[kind]) for kind in self._kinds()]
         lanes = "".join(
             f'<span>worker {worker}</span><div style="position:relative;height:20px;'

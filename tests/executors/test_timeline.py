@@ -89,6 +89,7 @@ def test_a_large_run_gives_a_small_chart():
     shown = timeline(Simulated(2), iterate(step, 60))
     assert len(shown.attempts) > 1000
     assert len(shown.html()) < 120_000 and len(repr(shown)) < 500
+    assert "and 108 later phases" in shown.html()
 
 
 def test_a_run_with_no_tasks_has_an_empty_chart():
