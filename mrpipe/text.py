@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import re
 import reprlib
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
+from contextlib import suppress
 from html import escape
+from itertools import repeat
 from typing import Any
 
 from toolz import curry
@@ -16,7 +19,7 @@ _short.maxstring = _short.maxother = 200
 _short.maxtuple = 12
 
 _SCALARS, _COLLECTIONS = (str, bytes, int, float, type(None)), (tuple, list, set, frozenset)
-_SECRET = re.compile("_key|apikey|token|secret|passw|auth|credential", re.IGNORECASE)
+_SECRET = re.compile("key$|_key|token|secret|passw|auth|credential", re.IGNORECASE)
 
 
 def printable(text: str) -> str:
@@ -81,7 +84,7 @@ def name_of(function: Any) -> str:
     while isinstance(function, functools.partial) and (inner := _ours_wraps(function)) is not None:
         function = inner
     if isinstance(function, functools.partial | curry):
-        arguments = [*map(_argument, function.args)]
+        arguments = [*map(_argument, function.args, _parameters(function.func))]
         arguments += (f"{k}={_argument(v, k)}" for k, v in (function.keywords or {}).items())
         return name_of(function.func) + (f"({', '.join(arguments)})" if arguments else "")
     if isinstance(name := getattr(function, "__name__", None), str):
@@ -90,6 +93,13 @@ def name_of(function: Any) -> str:
     if " at 0x" in text or _may_hold_secret(function):
         return type(function).__name__
     return text.removeprefix("operator.")
+
+
+def _parameters(function: Any) -> Iterator[str]:
+    """The name of each of its parameters, and then "" without end."""
+    with suppress(TypeError, ValueError):  # Many compiled functions have no signature.
+        yield from inspect.signature(function).parameters
+    yield from repeat("")
 
 
 def _may_hold_secret(function: Any) -> bool:

@@ -153,3 +153,11 @@ def test_a_notebook_shows_tables_in_which_names_stay_text():
         assert page.findall(".//tr")[2][0].text.endswith(name)
         assert page.find(".//img") is None
     assert repr(job.explain()) == job.explain()
+
+
+def test_a_short_secret_stays_out_of_a_name_however_it_is_bound():
+    def ask(password, model, text, key=None):
+        raise AssertionError
+
+    job = map_values(partial(ask, "hunter2", "small", key="sk-123"))
+    assert job.stages[0].name == "map_values(ask(<str>, 'small', key=<str>))"
