@@ -1,4 +1,4 @@
-"""What `cached` costs and saves: `python -m benchmarks.caching [scale]`.
+"""What `cached` costs and saves: `python -m benchmarks.caching [scale] [rounds]`.
 
 Each figure is a time over that of the plain run on the same 20 files, and every answer is checked.
 """
@@ -20,7 +20,7 @@ from benchmarks.inputs import events, sentences
 from benchmarks.measure import print_table
 from mrpipe import Processes, Sequential, cached, folds, mapreducer, read_text
 
-FILES, ROUNDS = 20, 3
+FILES = 20
 EXECUTORS = {"Sequential": Sequential, "Processes(2)": lambda **options: Processes(2, **options)}
 
 
@@ -86,7 +86,7 @@ def one_round(workload, executor, folder, clock):
     return [plain, *(seconds / plain for seconds in times)]
 
 
-def main(scale="1"):
+def main(scale="1", repeats="3"):
     rows = [("Job", "Executor", "Plain, s", "First run", "Unchanged", "A file added", "Resumed")]
     for workload in WORKLOADS:
         with tempfile.TemporaryDirectory() as folder:
@@ -95,7 +95,8 @@ def main(scale="1"):
                 # Other work on the machine disturbs the time of one process less than the clock's.
                 clock = time.process_time if name == "Sequential" else time.perf_counter
                 with executor(progress=False):
-                    rounds = [one_round(workload, name, Path(folder), clock) for _ in range(ROUNDS)]
+                    arguments = workload, name, Path(folder), clock
+                    rounds = [one_round(*arguments) for _ in range(int(repeats))]
                 medians = (f"{statistics.median(column):.2f}" for column in zip(*rounds))
                 rows.append((workload, name, *medians))
                 print(*rows[-1], sep=" | ", file=sys.stderr)

@@ -9,15 +9,18 @@ two equal parts are one object. Code counts here by its name alone: `fingerprint
 from __future__ import annotations
 
 import copyreg
+import dis
 import io
 import os
 import pickle
+import sys
 import threading
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from hashlib import sha256
 from types import CodeType, FunctionType, MappingProxyType, ModuleType, SimpleNamespace
 from typing import Any
@@ -36,8 +39,8 @@ CODE = (FunctionType, type, ModuleType, CACHED)
 _PLAIN = ATOMS - {complex} | {list, tuple, dict}
 _LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Semaphore)
 _OF_CODE = (
-    "co_name", "co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars",
-    "co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_exceptiontable",
+    "co_name", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars",
+    "co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags",
 )  # fmt: skip
 
 
@@ -109,7 +112,7 @@ class Digests:
         if isinstance(value, set | frozenset):
             return sorted(map(self.of, value)), getattr(value, "__dict__", None)
         if kind is CodeType:
-            return [getattr(value, name) for name in _OF_CODE]
+            return _instructions(value), [getattr(value, name) for name in _OF_CODE]
         if kind is pickle.PickleBuffer:
             return sha256(value.raw()).digest()
         if kind is MappingProxyType:
@@ -137,6 +140,18 @@ def name_in_any_process(value: Any) -> str:
     return f"{value.__module__}.{getattr(value, '__qualname__', '')}"
 
 
+@lru_cache(4096)
+def _instructions(code: CodeType) -> tuple[object, ...]:
+    """Its bytecode, without the empty instructions that only stand for a line of the source."""
+    bytecode: Any = dis.Bytecode(code)
+    steps = [step for step in bytecode if step.opname not in ("NOP", "EXTENDED_ARG")]
+    place = partial(bisect_left, [step.offset for step in steps])
+    jumps = {*dis.hasjrel, *dis.hasjabs}
+    own = [(s.opname, place(s.argval) if s.opcode in jumps else s.arg) for s in steps]
+    handlers = [(*map(place, entry[:3]), *entry[3:]) for entry in bytecode.exception_entries]
+    return own, [entry for entry in handlers if entry[0] != entry[1]]
+
+
 def _recipe(value: Any) -> object:
     """What pickle would build it from."""
     kind = type(value)
@@ -154,7 +169,8 @@ def _recipe(value: Any) -> object:
 
 def _is_for_writing(value: object) -> bool:
     is_file = isinstance(value, io.IOBase) and type(value) not in (io.StringIO, io.BytesIO)
-    return is_file and (value.closed or value.writable())  # type: ignore[attr-defined]
+    is_output = value is sys.stdout or value is sys.stderr
+    return is_file and (is_output or value.closed or not value.readable())  # type: ignore[attr-defined]
 
 
 class _PlainPickler(pickle.Pickler):

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from enum import EnumType
 from functools import cache, lru_cache
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -18,11 +19,14 @@ from mrpipe.code.mentions import mentions
 from mrpipe.code.pickled import PER_WORKER
 from mrpipe.code.places import address_of
 from mrpipe.code.reach import Variable, is_patch, reach
+from mrpipe.code.texts import texts_in, variables_named
 from mrpipe.code.users_code import is_installed, is_users, may_be_users, package_of, version_of
 from mrpipe.errors import SerializationError
 
 # What a class is made from, apart from the members that the walk finds.
 _OF_CLASSES = ("__annotations__", "__slots__", "__struct_defaults__", "__pydantic_fields__")
+_OF_EVERY_CLASS = {"__doc__", "__module__", "__firstlineno__", "__dataclass_fields__"}
+_READERS_OF_ANNOTATIONS = ("__annotations__", "get_type_hints", "get_annotations", "signature")
 
 
 class Fingerprint(NamedTuple):
@@ -33,6 +37,12 @@ class Fingerprint(NamedTuple):
     parts: dict[str, tuple[str, str]]
     #: The functions, classes, modules and markers within reach, and what has a `__fingerprint__`.
     met: list[Any]
+    #: The names of those, and all globals and attributes that the user's code mentions.
+    names: frozenset[str]
+    #: The modules that they come from.
+    modules: frozenset[str]
+    #: The roots, and the value of each variable.
+    values: list[object]
 
 
 def fingerprint(*roots: object, name: str = "an argument of the step") -> Fingerprint:
@@ -52,32 +62,51 @@ def fingerprint(*roots: object, name: str = "an argument of the step") -> Finger
     own = digests.of([_digest(digests, root, name) for root in roots])
     callables = (each for each in digests.met if _is_code(each) and "__call__" in dir(each))
     packages = set(filter(may_be_users, map(_package, callables)))
-    parts = {**_reached(digests, packages), "": (own, name)}
+    reached = _Reached(digests, packages, roots)
+    parts = {**reached.parts, **_surroundings(reached), "": (own, name)}
     whole = digests.of(sorted((key, digest) for key, (digest, _) in parts.items()))
-    return Fingerprint(whole, parts, digests.met)
+    names, modules = frozenset(reached.names), frozenset(reached.modules)
+    return Fingerprint(whole, parts, digests.met, names, modules, reached.values)
 
 
-def _reached(digests: Digests, packages: set[str]) -> dict[str, tuple[str, str]]:
-    parts: dict[str, tuple[str, str]] = {}
-    texts: set[str] = set()
-    modules: set[str] = set()
-    walked = 0
-    while new := digests.met[walked:]:
-        walked += len(new)
-        code = list(filter(_is_code, new))
-        modules.update(map(_package, code))
-        for variable in (*_walk(code, packages), *_beyond_the_walk(code, packages)):
+class _Reached:
+    """Every variable within reach of what `digests` has met, hashed."""
+
+    def __init__(self, digests: Digests, packages: set[str], roots: Iterable[object]) -> None:
+        self.digests, self.values = digests, list(roots)
+        self.parts: dict[str, tuple[str, str]] = {}
+        self.names: set[str] = set()
+        self.modules: set[str] = set()
+        walked = 0
+        while new := digests.met[walked:]:
+            walked += len(new)
+            code = list(filter(_is_code, new))
+            self.modules.update(map(_module, code))
+            self.names.update(str(getattr(each, "__name__", "")) for each in code)
+            self._add([*_walk(code, packages), *_beyond_the_walk(code, packages)])
+            # Code that was found just now may name a part of a class that was met before.
+            own = (e for e in digests.met if _is_code(e) and is_users(_module(e), packages))
+            self._add([variable for each in own for variable in _if_named(each, self.names)])
+
+    def _add(self, variables: Iterable[Variable]) -> None:
+        for variable in variables:
             owner, value = variable.owner, variable.value
-            label = owner.__name__ if isinstance(owner, ModuleType) else digests.label(owner)
-            if (key := f"{label} {variable.kind} {variable.key}") not in parts:
-                parts[key] = _of_variable(digests, variable), variable.name
-                texts.update(_texts_in(value))
-                modules.update(_package(each) for each in (owner, value) if _is_code(each))
-    for package in filter(is_installed, modules):
+            label = owner.__name__ if isinstance(owner, ModuleType) else self.digests.label(owner)
+            if (key := f"{label} {variable.kind} {variable.key}") not in self.parts:
+                self.parts[key] = _of_variable(self.digests, variable), variable.name
+                self.values.append(value)
+                self.names.update(_names_in(value))
+                self.modules.update(_module(each) for each in (owner, value) if _is_code(each))
+
+
+def _surroundings(reached: _Reached) -> dict[str, tuple[str, str]]:
+    """The installed packages and the environment variables that the code uses."""
+    of, parts = reached.digests.of, {}
+    for package in filter(is_installed, set(map(package_of, reached.modules))):
         parts[f"package {package}"] = _version(package), f"the version of {package}"
-    if not texts.isdisjoint(("environ", "getenv")):
-        for text in texts.intersection(os.environ):
-            parts[f"${text}"] = digests.of(os.environ[text]), f"the environment variable {text}"
+    if not reached.names.isdisjoint(("environ", "getenv", "expandvars")):
+        for name in variables_named(texts_in(reached.values)):
+            parts[f"${name}"] = of(os.environ[name]), f"the environment variable {name}"
     return parts
 
 
@@ -99,12 +128,37 @@ def _beyond_the_walk(code: list[Any], packages: set[str]) -> Iterator[Variable]:
         if isinstance(each, type) and is_users(each.__module__, packages):
             for key in filter(vars(each).__contains__, _OF_CLASSES):
                 yield Variable("member", each, key, getattr(each, key))
+            if not str(each.__doc__).startswith(f"{each.__name__}("):  # A dataclass writes its own.
+                yield Variable("member", each, "__doc__", each.__doc__)
+            for key, value in list(vars(each).items()):  # Hooks such as an enum's `_missing_`.
+                if key.endswith("_") and _is_users_method(value) and not key.endswith("__"):
+                    yield Variable("member", each, key, value)
             if isinstance(each, EnumType):
                 members: Any = each.__members__
                 yield Variable("member", each, "members", {k: m.value for k, m in members.items()})
         elif isinstance(each, FunctionType) and "<" in each.__code__.co_qualname:
             yield Variable("code", each, "__code__", each.__code__)
             yield Variable("default", each, "__defaults__", each.__defaults__)
+
+
+def _if_named(code: Any, names: set[str]) -> Iterator[Variable]:
+    """What is mostly filled in by Python or a library, and so counts only if the code names it."""
+    if isinstance(code, FunctionType) and not names.isdisjoint(_READERS_OF_ANNOTATIONS):
+        yield Variable("member", code, "__annotations__", code.__annotations__)
+    if not isinstance(code, type):
+        return
+    for key in sorted(names.intersection(vars(code)) - _OF_EVERY_CLASS):
+        if key.startswith("_") and not hasattr(type(value := vars(code)[key]), "__get__"):
+            yield Variable("member", code, key, value)
+    if "__subclasses__" in names:
+        yield Variable("member", code, "__subclasses__", type.__subclasses__(code))
+    if "metadata" in names and is_dataclass(code):
+        yield Variable("member", code, "metadata", [field.metadata for field in fields(code)])
+
+
+def _is_users_method(value: object) -> bool:
+    function = value.__func__ if isinstance(value, classmethod | staticmethod) else value
+    return isinstance(function, FunctionType) and is_users(function.__module__)
 
 
 def _of_variable(digests: Digests, variable: Variable) -> str:
@@ -141,19 +195,18 @@ def _is_constant(value: object) -> bool:
     return _is_code(value) or is_frozen(value) or value is sys.argv
 
 
+def _module(code: Any) -> str:
+    return str(code.__name__ if isinstance(code, ModuleType) else code.__module__)
+
+
 def _package(code: Any) -> str:
-    return package_of(code.__name__ if isinstance(code, ModuleType) else code.__module__)
+    return package_of(_module(code))
 
 
-def _texts_in(value: object) -> Iterable[str]:
-    """All that may be the name of an environment variable, or of the way to read one."""
+def _names_in(value: object) -> Iterable[str]:
     if isinstance(value, CodeType):
-        return *mentions(value).strings, *mentions(value).all_attributes & {"environ", "getenv"}
-    if value is os.environ or value is os.getenv:
-        return ["environ"]
-    items = [*value, *value.values()] if type(value) is dict else value
-    flat = items if type(items) in (list, tuple, set, frozenset) else [items]
-    return [each for each in flat if type(each) is str]  # type: ignore[attr-defined]
+        return *mentions(value).globals, *mentions(value).all_attributes
+    return ["environ"] if value is os.environ else []
 
 
 @lru_cache(4096)

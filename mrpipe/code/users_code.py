@@ -54,11 +54,12 @@ def may_be_users(package: str) -> bool:
 
     One with compiled modules is a library, as NumPy is in `map_values(numpy.mean)`.
     """
-    return is_installed(package) and package not in _DEPENDENCIES and not _is_compiled(package)
+    return is_installed(package) and package not in _DEPENDENCIES and not is_compiled(package)
 
 
 @cache
-def _is_compiled(package: str) -> bool:
+def is_compiled(package: str) -> bool:
+    """Whether any of the package's loaded modules is compiled."""
     modules = [each for name, each in sys.modules.copy().items() if package_of(name) == package]
     files = (str(namespace(module).get("__file__")) for module in modules)
     return any(file.endswith((".so", ".pyd")) for file in files)

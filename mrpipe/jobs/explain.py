@@ -98,6 +98,7 @@ class _Explainer:
                     f"{indent}until {name_of(node.until)}", "compares two whole dicts", _CALLER
                 )
         elif node.wraps:
+            self._open = None
             yield from self.lines(body(node), tie, indent, prefix)
             self._open = None
         elif node.parts:

@@ -10,7 +10,7 @@ import time
 from functools import lru_cache, partial
 from pathlib import Path
 from textwrap import dedent
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from unittest.mock import Mock
 
 import numpy
@@ -84,6 +84,40 @@ CHANGES = {
         "2",
         "g (text.py:2)",
     ),
+    "a private array of a class": (
+        "import numpy\nclass C: _n = numpy.int8({})\nf = lambda x: C._n",
+        "1",
+        "2",
+        "C._n",
+    ),
+    "a special attribute": ("class C: __unit__ = {}\nf = lambda x: C.__unit__", "1", "2", "unit__"),
+    "a class's docstring": ("class C: '{}'\nf = lambda x: C.__doc__", "a", "b", "C.__doc__"),
+    "an annotation that is read": (
+        "def f(x: {}): return f.__annotations__",
+        "int",
+        "str",
+        "f.__annotations__",
+    ),
+    "a subclass that is looked up": (
+        "class B: pass\nclass C(B): n = {}\nf = lambda x: B.__subclasses__()[0].n",
+        "1",
+        "2",
+        "C.n",
+    ),
+    "the metadata of a field": (
+        "from dataclasses import *\n@dataclass\nclass C: n: int = field(metadata=dict(a={}))\n"
+        "f = lambda x: fields(C)[0].metadata['a']",
+        "1",
+        "2",
+        "C.metadata",
+    ),
+    "a hook of an enum": (
+        "import enum\nclass E(enum.Enum):\n A, B = 8, 9\n"
+        " _missing_ = classmethod(lambda cls, n: cls.{})\nf = lambda x: E(x).name",
+        "A",
+        "B",
+        "(text.py:4)",
+    ),
     "a library's function": ("from math import {} as g\nf = lambda x: g(x)", "sin", "cos", ".g"),
     "a job inside": (
         "import mrpipe\nj = mrpipe.map_values(lambda v: {})\nf = lambda x: j(dict(k=x))",
@@ -149,14 +183,24 @@ def test_the_version_of_a_package_counts(tmp_path, monkeypatch):
     assert reasons(run) == ["the version of rounding changed"]
 
 
-@pytest.mark.parametrize("reading", ["os.environ.get('UNIT')", "os.getenv(NAME)"])
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "os.environ.get('APP_UNIT')",
+        "os.getenv(NAME)",
+        "os.getenv(SETTINGS.name)",
+        "os.getenv('APP_' + END)",
+        "os.path.expandvars('$APP_UNIT/a')",
+    ],
+)
 def test_an_environment_variable_counts_only_if_it_is_named(reading, tmp_path, monkeypatch):
-    job = map_values(program(f"import os\nNAME = 'UNIT'\nf = lambda x: {reading}")["f"])
-    monkeypatch.delenv("UNIT", raising=False)
+    names = {"NAME": "APP_UNIT", "END": "UNIT", "SETTINGS": SimpleNamespace(name="APP_UNIT")}
+    job = map_values(program(f"import os\nf = lambda x: {reading}", **names)["f"])
+    monkeypatch.delenv("APP_UNIT", raising=False)
     lawful(job, DATA, tmp_path)
     for unit in "kg", "lb":
-        monkeypatch.setenv("UNIT", unit)
-        assert reasons(lawful(job, DATA, tmp_path)) == ["the environment variable UNIT changed"]
+        monkeypatch.setenv("APP_UNIT", unit)
+        assert reasons(lawful(job, DATA, tmp_path)) == ["the environment variable APP_UNIT changed"]
     monkeypatch.setenv("OTHER", "1")
     assert shares(lawful(job, DATA, tmp_path)) == [1]
 
@@ -295,7 +339,8 @@ def test_depends_adds_paths_and_values(spelling, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "held", [lambda: sqlite3.connect(":memory:"), partial(open, __file__), Mock]
+    "held",
+    [lambda: sqlite3.connect(":memory:"), partial(open, __file__), tempfile.TemporaryFile, Mock],
 )
 def test_what_cannot_be_fingerprinted_is_refused_by_name_before_any_work(held, tmp_path):
     space = program("def reduce(key, values): return LOOKUP", LOOKUP=held())
@@ -317,6 +362,20 @@ def test_comments_line_numbers_loggers_and_locks_do_not_count(tmp_path):
     for comment, share in ("", 0), ("# A comment.\n\n", 1):
         f = program(text.format(comment), lock=threading.Lock())["f"]
         assert shares(lawful(map_values(f), DATA, tmp_path)) == [share]
+
+
+def test_the_layout_of_the_lines_and_unread_annotations_do_not_count(tmp_path):
+    short = "def f(x):\n try: return 1 / x\n except OSError: pass"
+    long = "def f(x: int):\n try:\n  return (\n1 / x)\n except OSError:\n  pass"
+    runs = [lawful(map_values(program(text)["f"]), DATA, tmp_path) for text in (short, long)]
+    assert shares(runs[1]) == [1]
+
+
+def test_it_counts_which_statements_a_handler_covers(tmp_path):
+    text = "def f(x):\n {}\n  y = 1 / x\n except ZeroDivisionError:\n  y = 0\n return y"
+    for start in "try:\n  1 / (x - 1)", "1 / (x - 1)\n try:":
+        run = lawful(map_values(program(text.format(start))["f"]), DATA, tmp_path, skip=1)
+    assert len(run.skipped) == 1
 
 
 def test_it_does_not_count_whether_equal_parts_are_one_object(tmp_path):

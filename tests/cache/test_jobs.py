@@ -99,6 +99,7 @@ def test_work_kept_on_one_executor_is_reused_on_others(name, tmp_path, processes
     for executor in Sequential(), Threaded(5, memory="1MB"):
         with executor:
             again = lawful(JOBS[name], NUMBERS, tmp_path, skip=1)
+        assert all(stage.reused == 1 or stage.recomputed_because for stage in again.stages)
         kept = again.stages[: 1 if name == "top" else None]
         assert [(s.reused, s.recomputed_because) for s in kept] == [(1, None)] * len(kept)
 
@@ -241,6 +242,7 @@ def test_tools_see_the_step_itself(tmp_path):
     step = mapreducer(lambda _, text: [(word, 1) for word in text.split()], folds.sum, name="count")
     job, data = cached(step, tmp_path), {"a": "to be", "b": "or not to be"}
     assert [line.split()[1] for line in job.explain().splitlines()[1:]] == ["cached", "count"]
+    assert "one pass" not in (map_values(str) | job | map_values(str)).explain()
     assert job.stages == step.stages and repr(job).startswith(f"cached({step!r}, ")
     assert str(trace(job, data)) == str(trace(step, data))
     check(job, data, model=step)

@@ -19,7 +19,7 @@ from mrpipe.code.fingerprint import fingerprint
 from mrpipe.code.users_code import PACKAGE_FOLDER
 from mrpipe.engine.cache.folder import Folder
 from mrpipe.engine.cache.opened import digest_of_path
-from mrpipe.engine.cache.runners import KeepingPasses, KeepingRunner
+from mrpipe.engine.cache.runners import NOT_KEPT, KeepingPasses, KeepingRunner
 from mrpipe.engine.cache.splits import of_records
 from mrpipe.engine.inputs import Stream
 from mrpipe.engine.interpreter import Interpreter, node_function
@@ -53,8 +53,13 @@ def _cached(node: Cached, interpreter: Interpreter, value: Value) -> Value:
         common |= {f"depends {number} {k}": part for k, part in _parts_of(each, node.folder)}
     passes = KeepingPasses(interpreter.passes, node.folder, common)
     interpreter.passes, interpreter.new_runner = passes, partial(KeepingRunner, passes.classes)
+    earlier = len(interpreter.tallies)
     try:
-        return _computed(interpreter, interpreter.run_plan(body(node), value))
+        result = _computed(interpreter, interpreter.run_plan(body(node), value))
+        for tally in interpreter.tallies[earlier:]:
+            if tally.reused < 1 and tally.recomputed_because is None:
+                tally.recomputed_because = NOT_KEPT
+        return result
     finally:
         interpreter.passes, interpreter.new_runner = outer
         node.folder.trim()
@@ -105,4 +110,4 @@ def _parts_of(given: Any, folder: Folder) -> Iterator[tuple[str, tuple[str, str]
             inside = (os.path.join(at, file) for at, _, files in os.walk(found) for file in files)
             for path in inside if os.path.isdir(found) else [found]:
                 if not os.path.abspath(path).startswith(folder.entries):
-                    yield f"file {path}", (digest_of_path(path), f"the file {path}")
+                    yield f"file {path}", (digest_of_path(path, folder), f"the file {path}")

@@ -9,16 +9,18 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import stat
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from contextvars import ContextVar, copy_context
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, lru_cache, partial
 from hashlib import file_digest, sha256
 from pathlib import PurePath
 from time import time_ns
+from traceback import walk_stack
 from types import FrameType
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
@@ -26,26 +28,27 @@ from weakref import WeakKeyDictionary
 from mrpipe.code.pickling import CACHED
 from mrpipe.code.places import address_of
 from mrpipe.code.reach import reach
-from mrpipe.code.users_code import is_users, package_of
+from mrpipe.code.users_code import is_users, package_of, users_modules
 from mrpipe.engine import context
 from mrpipe.engine.cache.folder import Folder, Miss
+from mrpipe.engine.cache.named import Named, files_among
 
 #: For each path, the hash that it had when it was read.
 Files = dict[str, str]
 
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect", "tempfile.mkdtemp"})
-_READERS_OF_CODE = (
-    "importlib",
-    "_frozen_importlib",
-    "_frozen_importlib_external",
-    "zipimport",
-    "linecache",
-)
+_ON_PATHS = {"open", "os.listdir", "os.scandir", "sqlite3.connect", "tempfile.mkdtemp"}
+_ON_COMMANDS = {"subprocess.Popen": 1, "os.system": 0}  # Which argument is the command.
+_EVENTS = frozenset({*_ON_PATHS, *_ON_COMMANDS})
+_READERS_OF_CODE = re.compile(r"importlib._bootstrap$|_frozen_importlib$|importlib.metadata")
 _PLUMBING = ("mrpipe.io.", "mrpipe.stores.", "mrpipe.engine.shuffle.", "mrpipe.executors.")
+_OF_THE_ENGINE = frozenset({"mrpipe", "distributed", "tornado", "fsspec"})
+WORTH_REMEMBERING = 2**20  # A smaller local file is as quick to hash again.
 _SETTLED_NS = 2 * 10**9  # The coarsest clock that a filesystem has.
 
 _watching: ContextVar[Listener | None] = ContextVar("mrpipe.opened", default=None)
 _lock = threading.RLock()
+_running: list[Opened] = []  # Once for each unit that is being computed.
+_hook = threading.local()  # `busy` while it hashes a file, which it has to open itself.
 _read_by_caches: WeakKeyDictionary[Any, Files] = WeakKeyDictionary()
 _read_by_tokens: dict[str, Files] = {}
 
@@ -71,9 +74,11 @@ class Opened:
         self._hashed: set[str] = set()
         self._made: set[str] = set()
         self._saved, self._begun = "", False
+        self._modules: set[str] | None = None
 
-    def watch(self, functions: object, tokens: Iterable[str]) -> None:
-        """Note what is opened in this context from now on. `tokens` are those of `per_worker`."""
+    @contextmanager
+    def watching(self, functions: object, tokens: Iterable[str], named: Named) -> Iterator[None]:
+        """Note what is opened in this context. `tokens` are those of `per_worker`."""
         with _lock:
             if not self._begun:
                 _install()
@@ -84,12 +89,21 @@ class Opened:
                         is_users(owner.__module__) or not address_of(owner)
                     ):
                         self._inherit(_read_by_caches, owner, owner.cache_clear)
+                for path in named.paths:
+                    self.files[path] = self._unsaved[path] = digest_of_path(path, self.folder)
+                self._modules = None if named.modules is None else set(named.modules)
                 self._begun = True
         _watching.set(self)
+        _running.append(self)
+        try:
+            yield
+        finally:
+            _running.remove(self)
 
     def saved(self) -> str:
         """The key of an entry that lists the latest files, and names the entry before it."""
         with _lock:
+            self._note_modules()
             if self._unsaved:
                 data = json.dumps([self._saved, self._unsaved]).encode()
                 self.folder.write(key := sha256(data).hexdigest(), [data])
@@ -98,20 +112,30 @@ class Opened:
 
     def note(self, event: str, path: str, flags: int) -> None:
         """A function does not depend on a file or folder that it has just made itself."""
+        if flags & (os.O_WRONLY | os.O_TRUNC) and path not in self._hashed:
+            with _lock:  # The step holds its path in order to write to it.
+                self.files.pop(path, None)
+                self._unsaved.pop(path, None)
         if event == "tempfile.mkdtemp" or flags & (os.O_TRUNC | os.O_EXCL):
             self._made.add(path)
         elif not (flags & os.O_WRONLY or path in self._hashed or self._was_made(path)):
-            digest = digest_of_path(path)
+            digest = digest_of_path(path, self.folder)
             with _lock:
                 self.files[path] = self._unsaved[path] = digest
                 self._hashed.add(path)
+
+    def _note_modules(self) -> None:
+        """A step that imports by a computed name may have used any module of the user's."""
+        for module in users_modules() if self._modules is not None else ():
+            if module.__name__ not in (self._modules or ()) and vars(module).get("__file__"):
+                self.note("open", str(module.__file__), 0)
 
     def _was_made(self, path: str) -> bool:
         return not self._made.isdisjoint([path, *map(str, PurePath(path).parents)])
 
     def _inherit(self, read_by: Any, memory: object, clear: Callable[[], None]) -> None:
         """A memory is emptied if it was filled unseen, or from a file that has changed since."""
-        if memory not in read_by or _changed(read_by[memory]):
+        if memory not in read_by or _changed(read_by[memory], self.folder):
             clear()
         else:
             self.files.update(read_by[memory])
@@ -143,20 +167,29 @@ def confirm(folder: Folder, key: str, confirmed: set[str]) -> None:
             raise Miss("the list of the files that it read was removed or damaged")
         seen.append(key)
         key, files = json.loads(data)
-        if path := _changed(files):
+        if path := _changed(files, folder):
             raise Miss(f"the file {path} changed")
     confirmed.update(seen)
 
 
-def digest_of_path(path: str) -> str:
-    """A hash of a file's content, or of the names in a folder."""
+def digest_of_path(path: str, folder: Folder) -> str:
+    """A hash of a file's content, or of the names in a folder.
+
+    If a folder's path ends in a separator, the sizes and times of what it holds count too.
+    """
     try:
         status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):
-            return sha256(repr(sorted(os.listdir(path))).encode()).hexdigest()
+            inside = (os.path.join(path, name) for name in sorted(os.listdir(path)))
+            inside = (p for p in inside if os.path.abspath(p) != folder.entries)
+            listing = [(p, path.endswith(os.sep) and _stamp(os.lstat(p))) for p in inside]
+            return sha256(ascii(listing).encode()).hexdigest()
         if not stat.S_ISREG(status.st_mode):
             return "not a file"
-        return _digest_of_file(os.path.abspath(path), settled(status) or os.urandom(8))
+        if path.endswith("-wal") and not status.st_size:  # SQLite makes one even to read.
+            return "absent"
+        version = settled(status)
+        return _remembered(path, version, folder) if version else _digest_of_file(path)
     except (OSError, ValueError):
         return "absent"
 
@@ -168,17 +201,31 @@ def settled(status: os.stat_result) -> tuple[int, ...] | None:
     """
     if os.name == "nt" or time_ns() - max(status.st_ctime_ns, status.st_mtime_ns) < _SETTLED_NS:
         return None
+    return _stamp(status)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @lru_cache(2**14)
-def _digest_of_file(path: str, version: object) -> str:
+def _remembered(path: str, version: tuple[int, ...], folder: Folder) -> str:
+    """The hash of a large file, such as a model, is kept in the folder for later runs."""
+    if version[2] < WORTH_REMEMBERING:
+        return _digest_of_file(path)
+    key = sha256(ascii((os.path.abspath(path), version)).encode()).hexdigest()
+    if (digest := folder.recall(key)) is None:
+        folder.write(key, [digest := _digest_of_file(path).encode()])
+    return digest.decode()
+
+
+def _digest_of_file(path: str) -> str:
     with open(path, "rb") as file:
         return file_digest(file, "sha256").hexdigest()
 
 
-def _changed(files: Files) -> str | None:
-    return next((p for p, digest in list(files.items()) if digest_of_path(p) != digest), None)
+def _changed(files: Files, folder: Folder) -> str | None:
+    return next((p for p, old in list(files.items()) if digest_of_path(p, folder) != old), None)
 
 
 @cache
@@ -187,15 +234,42 @@ def _install() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _EVENTS and (opened := _watching.get()) is not None:
-        with suppress(TypeError):  # It is a file descriptor.
-            path = os.fsdecode("." if arguments[0] is None else arguments[0])
-            if event == "sqlite3.connect":
-                path = path.removeprefix("file:").partition("?")[0]
-            if _is_users_data(path, sys._getframe(1)):
-                unwatched = copy_context()
-                unwatched.run(_watching.set, None)
-                unwatched.run(opened.note, event, path, arguments[2] if event == "open" else 0)
+    if event not in _EVENTS or not _running or getattr(_hook, "busy", False):
+        return
+    _hook.busy = True
+    try:
+        for opened in _watchers(frame := sys._getframe(1)):
+            for path in _paths_in(event, arguments):
+                if _is_users_data(path, frame):
+                    opened.note(event, path, arguments[2] if event == "open" else 0)
+    finally:
+        _hook.busy = False
+
+
+def _watchers(frame: FrameType | None) -> Iterable[Opened]:
+    """Any unit that is running may have started a thread that is not the engine's."""
+    if (opened := _watching.get()) is not None:
+        return [opened]
+    if threading.current_thread() is threading.main_thread():
+        return []
+    stack = (each.f_globals.get("__name__") for each, _ in walk_stack(frame))
+    return set(_running.copy()) if _OF_THE_ENGINE.isdisjoint(map(package_of, stack)) else []
+
+
+def _paths_in(event: str, arguments: tuple[Any, ...]) -> list[str]:
+    """Another program is taken to read the files that its command names."""
+    try:
+        if event in _ON_COMMANDS:
+            given = arguments[_ON_COMMANDS[event]]
+            words = [*map(os.fsdecode, given if isinstance(given, list | tuple) else [given])]
+            return files_among([*words, *re.split(r"""[\s'"<=;|]+""", " ".join(words))])
+        path = os.fsdecode("." if arguments[0] is None else arguments[0])
+    except TypeError:  # It is a file descriptor.
+        return []
+    if event != "sqlite3.connect":
+        return [os.path.dirname(path) if path.endswith(os.sep) else path]
+    path = path.removeprefix("file:").partition("?")[0]
+    return [path, f"{path}-wal"]  # The latest commits may be in the second alone.
 
 
 def _is_users_data(path: str, frame: FrameType | None) -> bool:
@@ -204,7 +278,7 @@ def _is_users_data(path: str, frame: FrameType | None) -> bool:
         return False
     plumbing = False
     for module in _modules_of(frame):
-        if package_of(module) in _READERS_OF_CODE:
+        if _READERS_OF_CODE.match(module) or (module == "linecache" and path.endswith(".py")):
             return False
         if is_users(module):
             return True

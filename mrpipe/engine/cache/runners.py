@@ -14,6 +14,7 @@ from mrpipe.code.digests import Digests
 from mrpipe.code.fingerprint import Fingerprint, fingerprint
 from mrpipe.engine.cache.classes import NamedClasses, needs_a_name
 from mrpipe.engine.cache.folder import Folder
+from mrpipe.engine.cache.named import named_by
 from mrpipe.engine.cache.reasons import Note, Parts
 from mrpipe.engine.cache.splits import file_split
 from mrpipe.engine.cache.tasks import Keeping, Outcome, keeping_map_task, keeping_task
@@ -34,7 +35,8 @@ from mrpipe.plan.passes import Pass
 from mrpipe.plan.stages import Stage
 
 _PARTITIONS = 17  # The same on every executor, so that any of them can go on with another's work.
-_NOT_KEPT = "the work of a pass that ends in take or map_concurrent is not kept"
+_READERS_OF_THE_WORKING_FOLDER = ("getcwd", "cwd", "abspath", "absolute", "resolve", "realpath")
+NOT_KEPT = "the work of a pass that ends in take or map_concurrent is not kept"
 
 
 class KeepingRunner(PhaseRunner):
@@ -89,6 +91,7 @@ class KeepingPasses(PassRunner):
         vars(self).update(vars(outer))
         self.folder, self.common, self.classes = folder, common, NamedClasses()
         self._outcomes: dict[int, list[Outcome]] = {}  # By the `id` of each pass that is running.
+        self._apart = {folder.entries}  # With the input files, which count split by split.
 
     def map(
         self, runner: PhaseRunner, passes: Sequence[ReadyPass], keep_splits: bool = False
@@ -97,7 +100,9 @@ class KeepingPasses(PassRunner):
         last, inputs = passes[-1], [_Input(ready, runner, self.classes) for ready in passes]
         notes = []
         for number, (ready, each) in enumerate(zip(passes, inputs)):
-            readers = (split.source for split in map(file_split, each.splits or ()) if split)
+            splits = [split for split in map(file_split, each.splits or ()) if split]
+            self._apart.update(os.path.abspath(split.span.file.name) for split in splits)
+            readers = (split.source for split in splits)
             reader = fingerprint(*unique(readers, id), name="an option of the reader")
             keeping, note = self._step(
                 ("map", number), ready.tallies, _mapping(ready.pass_), reader
@@ -147,7 +152,7 @@ class KeepingPasses(PassRunner):
                 self._outcomes[id(ready)] = _outcomes(own)
             else:
                 for tally in ready.tallies:
-                    tally.recomputed_because = _NOT_KEPT
+                    tally.recomputed_because = NOT_KEPT
         super().account(runner, passes, tasks, seconds)
 
     def _step(
@@ -155,17 +160,20 @@ class KeepingPasses(PassRunner):
     ) -> _Step:
         found = [fingerprint(functions, name="its functions or their arguments"), *more]
         met = [each for one in found for each in one.met]
-        named = list(filter(needs_a_name, met))
-        for each in named:
+        classes = list(filter(needs_a_name, met))
+        for each in classes:
             self.classes.learn(each)
         parts = {f"{n} {k}": part for n, one in enumerate(found) for k, part in one.parts.items()}
+        if not found[0].names.isdisjoint(_READERS_OF_THE_WORKING_FOLDER):
+            parts["working folder"] = os.getcwd(), "the working folder"
         parts = {**self.common, **parts}  # type: ignore[dict-item]
-        names = [self.classes.numbers[id(each)] for each in named]
+        names = [self.classes.numbers[id(each)] for each in classes]
         digest = Digests().of((sorted((key, part[0]) for key, part in parts.items()), names))
         tokens = [each.token for each in met if isinstance(each, PerWorker)]
         note = Note(self.folder, (phase, [(t.number, t.name) for t in tallies[-1:]]), parts)
         step = f"{self.run_id} {found[0].digest}"
-        return _Step(Keeping(self.folder, digest, step, os.urandom(8).hex(), tokens), note)
+        named = named_by(found[0], self._apart)
+        return _Step(Keeping(self.folder, digest, step, os.urandom(8).hex(), tokens, named), note)
 
 
 class _Input(PassInput):

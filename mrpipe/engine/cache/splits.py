@@ -6,7 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import sha256
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -15,7 +15,8 @@ from toolz import partition_all
 
 from mrpipe.code.digests import Digests
 from mrpipe.engine.cache.folder import Folder
-from mrpipe.engine.cache.opened import settled
+from mrpipe.engine.cache.named import files_among
+from mrpipe.engine.cache.opened import WORTH_REMEMBERING, digest_of_path, settled
 from mrpipe.engine.tasks.batching import Whole
 from mrpipe.engine.tasks.mapping import MapInput
 from mrpipe.io.files.file import File
@@ -27,8 +28,6 @@ from mrpipe.io.formats.linewise import LineSource
 from mrpipe.io.source import Reject, Split, refuse
 from mrpipe.plan.stages import Pair
 
-_WORTH_REMEMBERING = 2**20  # A smaller local file is as quick to hash again.
-
 
 class Unit(NamedTuple):
     """The input for `map_task`, how much progress it stands for, and its hash if it has one."""
@@ -39,18 +38,24 @@ class Unit(NamedTuple):
 
 
 def units_of(
-    piece: MapInput, folder: Folder, reader: str, of_code: Callable[[Any], str]
+    piece: MapInput, folder: Folder, reader: str, of_code: Callable[[Any], str], uses_paths: bool
 ) -> Iterator[Unit]:
     """`reader` is the hash of what reads files, and `of_code` gives that of code in the records.
 
     A split that cannot be read has no hash. Mapping it then meets the error, in its turn.
+    If the step `uses_paths`, the files count whose paths are in records that come from no file.
     """
+
+    def of_batch(records: Iterable[Any]) -> object:
+        return [digest_of_path(path, folder) for path in files_among(records)] if uses_paths else ()
+
+    hashed = partial(of_records, of_code=of_code, more=of_batch)
     if piece.lengths is None:
         for part in piece.parts:
             digest = None
             with suppress(Exception):
                 split = file_split(part)
-                digest = _of_span(split, folder, reader) if split else _of_any_split(part, of_code)
+                digest = _of_span(split, folder, reader) if split else _of_any_split(part, hashed)
             yield Unit(MapInput([part], piece.of_files), part.size, digest)
         return
     [whole] = piece.parts
@@ -58,7 +63,7 @@ def units_of(
     cursor, start = _Cursor(whole), 0
     for length in piece.lengths:
         try:
-            digest = None if ahead is None else of_records(islice(ahead, length), of_code)
+            digest = None if ahead is None else hashed(islice(ahead, length))
         except Exception:
             digest = ahead = None
         part = _Stretch(cursor, start, length)
@@ -73,17 +78,19 @@ def file_split(part: Split) -> FileSplit | None:
     return part if is_ours else None  # type: ignore[return-value]
 
 
-def of_records(records: Iterable[Any], of_code: Callable[[Any], str]) -> str:
-    """A hash of the records, which are not all in memory at once."""
+def of_records(
+    records: Iterable[Any], of_code: Callable[[Any], str], more: Callable[[Any], object] = len
+) -> str:
+    """A hash of the records, which are not all in memory at once, and of `more` of each batch."""
     digests = Digests()
-    own = [digests.of_next(batch) for batch in partition_all(64, records)]
+    own = [(digests.of_next(batch), more(batch)) for batch in partition_all(64, records)]
     return digests.of((own, list(map(of_code, digests.met))))
 
 
-def _of_any_split(part: Split, of_code: Callable[[Any], str]) -> str:
+def _of_any_split(part: Split, hashed: Callable[[Iterable[Any]], str]) -> str:
     rejected: list[object] = []
     records = part.read(lambda key, error: rejected.append((key, error)))
-    return of_records(records, of_code) + of_records(rejected, of_code)
+    return hashed(records) + hashed(rejected)
 
 
 def _of_span(split: FileSplit, folder: Folder, reader: str) -> str:
@@ -103,7 +110,7 @@ def _trusted_version(file: File) -> object:
     """What tells that a large file is unchanged, without reading it."""
     if isinstance(file.place, Remote):  # Its ETag goes by its content.
         return (file.place.url, file.version[:2]) if "s3" in file.place.protocols else None
-    if file.size < _WORTH_REMEMBERING:
+    if file.size < WORTH_REMEMBERING:
         return None
     status = os.stat(file.place.path)
     is_listed = (status.st_size, status.st_ino, status.st_mtime_ns) == (

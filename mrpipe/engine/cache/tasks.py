@@ -17,7 +17,8 @@ from mrpipe.engine import context
 from mrpipe.engine.cache import entries
 from mrpipe.engine.cache.classes import NamedClasses
 from mrpipe.engine.cache.folder import Folder, Miss
-from mrpipe.engine.cache.opened import confirm, opened_in
+from mrpipe.engine.cache.named import Named
+from mrpipe.engine.cache.opened import Opened, confirm, opened_in
 from mrpipe.engine.cache.splits import file_split, units_of
 from mrpipe.engine.failures import Failed
 from mrpipe.engine.tasks.mapping import MapInput, map_task
@@ -37,6 +38,7 @@ class Keeping(NamedTuple):
     step: str  # A name for these functions in this run.
     phase: str  # A name that no other phase of any run has.
     tokens: Sequence[str]  # Those of each `per_worker` within reach.
+    named: Named
     reader: str = ""  # The hash of what reads the files.
     classes: dict[str, str] = {}  # noqa: RUF012  (The hash of each class that has a name.)
 
@@ -59,16 +61,16 @@ def keeping_map_task(
     report.outputs = [Output(partitions=partitions) for _ in pass_.branches]
     report.counts = [(0, 0)] * len(pass_.stages)
     late: Failed | None = None
-    for one, size, digest in units_of(piece, keeping.folder, keeping.reader, units.of_code):
+    folder, uses_paths = keeping.folder, keeping.named.uses_paths
+    for one, size, digest in units_of(piece, folder, keeping.reader, units.of_code, uses_paths):
         [part], allowed, own = one.parts, skip - len(report.skipped), Report()
         compute = partial(map_task, piece=one, partitions=partitions, skip=allowed)
         try:
             own = units.report(digest, compute, own, size, allowed, part if one.of_files else None)
             _add_output(report, own, pass_)
         except Failed as failed:
-            if (
-                failed.failure.phase != "combine"
-            ):  # A mapper's failure in a later split comes first.
+            # A mapper's failure in a later split comes before a combiner's.
+            if failed.failure.phase != "combine":
                 raise
             late = late or failed
         finally:
@@ -135,7 +137,7 @@ class _Units:
             stamp, miss = os.urandom(8).hex(), str(why)
         if miss is not None:
             opened = opened_in(self.keeping.folder, self.keeping.step, self.keeping.phase)
-            copy_context().run(self._compute, compute, report, opened.watch)
+            copy_context().run(self._compute, compute, report, opened)
             if digest is not None and not self._holds_a_failure(report):
                 header = entries.Header(stamp, opened.saved(), _line(report, split), report)
                 entries.save(self.keeping.folder, key, header, self.work.block_io)
@@ -153,11 +155,11 @@ class _Units:
                 raise Miss(f"a skipped line of {split} has moved")
             return header.stamp, entries.filled(header.report, chunks, self.work)
 
-    def _compute(self, compute: Any, report: Report, watch: Any) -> None:
+    def _compute(self, compute: Any, report: Report, opened: Opened) -> None:
         context.counters.set(report.counters)
-        watch(self.pass_, self.keeping.tokens)
         self.work.report = report
-        compute(self.pass_, self.work)
+        with opened.watching(self.pass_, self.keeping.tokens, self.keeping.named):
+            compute(self.pass_, self.work)
 
     def _holds_a_failure(self, report: Report) -> bool:
         """The first half of a large join's pass does not raise a failure, but stores it."""
