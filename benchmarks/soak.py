@@ -88,11 +88,15 @@ def checked_run(random, executor, most_records):
 
 
 def kill_workers(stop, killed):
-    random = Random(1)
-    while not stop.wait(random.uniform(0.05, 0.5)):
-        with suppress(psutil.Error, IndexError):
-            random.choice(psutil.Process().children()).kill()
-            killed.append(1)
+    """Kill each worker after a random amount of CPU time, so that a busy machine is no harder."""
+    random, lives = Random(1), {}
+    while not stop.wait(0.05):
+        for worker in psutil.Process().children():
+            with suppress(psutil.Error):
+                life = lives.setdefault(worker, random.uniform(0.05, 0.9))
+                if worker not in killed and sum(worker.cpu_times()[:2]) > life:
+                    worker.kill()
+                    killed.add(worker)
 
 
 class Warnings(logging.Handler):
@@ -129,7 +133,7 @@ def real(count):
     with tempfile.TemporaryDirectory() as folder:
         tempfile.tempdir = os.environ["TMPDIR"] = folder
         descriptors, threads, start = me.num_fds(), threading.active_count(), time.monotonic()
-        stop, killed = threading.Event(), []
+        stop, killed = threading.Event(), set()
         killer = threading.Thread(target=kill_workers, args=(stop, killed), daemon=True)
         killer.start()
         # A small budget, so that workers also die with blocks on disk.
