@@ -64,10 +64,9 @@ def opened_memcached():
     with memcached("-o", "no_lru_maintainer") as cache, cache.client() as client:
 
         def names():
-            dump = b""
-            for slab in {key.split(b":")[1] for key in client.stats("items")}:
-                dump += client.raw_command(b"stats cachedump " + slab + b" 0", "END\r\n")
-            return [line.split()[1] for line in dump.splitlines()]
+            slabs = {key.split(b":")[1] for key in client.stats("items")}
+            # Not `raw_command`, which loses the start of an answer that takes several reads.
+            return [name for slab in slabs for name in client.stats("cachedump", slab, "0")]
 
         store = Memcached(cache.address)
         yield Opened(store, cache.address, names, client.get, client.set, client.delete)
@@ -144,6 +143,14 @@ def test_blocks_of_tasks_that_never_reported_are_removed_also_if_they_come_late(
     with pytest.raises(LostBlockError):
         copy.put(b"late")
     assert opened.names() == []
+
+
+def test_only_the_task_that_made_a_lost_block_runs_again(opened):
+    listener = after_map(lambda: opened.remove(opened.blocks()[0]))
+    with Threaded(2, store=opened.store, progress=listener) as executor:
+        run = group.run(NUMBERS, executor=executor)
+    again = [each for each in run.timeline().attempts if each.again and each.phase == "map"]
+    assert (run.result, len(again), len(listener.runs)) == (GROUPS, 1, 1)
 
 
 def test_a_lost_block_is_made_again(opened):

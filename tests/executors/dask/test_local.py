@@ -64,7 +64,7 @@ def test_a_worker_killed_in_mid_shuffle_changes_nothing(dask, monkeypatch):
     monkeypatch.setattr(dask, "progress", listener)
     job = mapreducer(lambda _, n: increment("seen") or [(n % 7, n)], folds.collect)
     run = job.run(NUMBERS, executor=dask)
-    assert (run.result, run.counters, len(listener.runs)) == (GROUPS, {"seen": 200}, 2)
+    assert (run.result, run.counters, len(listener.runs)) == (GROUPS, {"seen": 200}, 1)
 
 
 def test_a_mapper_that_always_kills_its_worker_is_named_and_the_next_job_works(dask):
