@@ -10,6 +10,7 @@ from mrpipe import (
     Processes,
     Source,
     WorkerError,
+    cached,
     folds,
     increment,
     join,
@@ -96,6 +97,14 @@ def test_it_is_found_in_other_kinds_of_step(fragile, make):
     data = {f"k{n}": n for n in range(8)}
     run = make(unless(crash)).run(data, executor=fragile, skip=1)
     assert outcome(run) == outcome(make(unless(fail)).run(data, skip=1))
+
+
+def test_under_cached_it_is_found_and_its_task_is_not_kept(fragile, tmp_path):
+    job = cached(float_job(crash, {5}), tmp_path)
+    for last in 1, 2:  # The record after the culprit changes, so a kept sum would be stale.
+        data = {**{n: n for n in range(6)}, 6: last}
+        run = job.run(data, executor=fragile, skip=1)
+        assert outcome(run) == outcome(float_job(fail, {5}).run(data, skip=1))
 
 
 @pytest.mark.parametrize(

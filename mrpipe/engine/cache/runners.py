@@ -17,7 +17,13 @@ from mrpipe.engine.cache.folder import Folder
 from mrpipe.engine.cache.named import named_by
 from mrpipe.engine.cache.reasons import Note, Parts
 from mrpipe.engine.cache.splits import file_split
-from mrpipe.engine.cache.tasks import Keeping, Outcome, keeping_map_task, keeping_task
+from mrpipe.engine.cache.tasks import (
+    Keeping,
+    Outcome,
+    keeping_map_task,
+    keeping_task,
+    unkept_map_task,
+)
 from mrpipe.engine.context import PerWorker
 from mrpipe.engine.executor import Executor
 from mrpipe.engine.passes import Mapped, PassRunner, ReadyPass
@@ -77,6 +83,13 @@ class KeepingRunner(PhaseRunner):
         tasks = super().run(keeping_task, specs, phase, *more, **named)
         outcomes += _outcomes(tasks)
         return tasks
+
+    def unwrapped(
+        self, function: Callable[..., None], arguments: tuple[Any, ...]
+    ) -> tuple[Callable[..., None], tuple[Any, ...]]:
+        if function is keeping_map_task:
+            return unkept_map_task, arguments[:-1]
+        return (reduce_task, arguments[:-4]) if function is keeping_task else (function, arguments)
 
 
 class _Step(NamedTuple):

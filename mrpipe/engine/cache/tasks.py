@@ -80,6 +80,14 @@ def keeping_map_task(
     report.value = Pickled(units.outcomes)
 
 
+def unkept_map_task(pass_: Pass, work: TaskContext, *arguments: Any) -> None:
+    """`map_task` as one unit that is not kept. Its new stamp makes the reduce phase run again."""
+    map_task(pass_, replace(work, measures=True), *arguments)
+    stamp, records = os.urandom(8).hex(), [got for got, _ in work.report.counts]
+    miss = "one of its records stops a worker, so that task's work is not kept"
+    work.report.value = Pickled([Outcome(stamp, stamp, "", miss, records)])
+
+
 def keeping_task(pass_: Pass, work: TaskContext, *arguments: Any) -> None:
     """A task that is one unit. Its own arguments come first."""
     *given, function, keeping, digest, size = arguments
