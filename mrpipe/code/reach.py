@@ -78,6 +78,8 @@ class Variable(NamedTuple):
         """For messages: `settings.RATE`, or for a function's code, `clean (text.py:12)`."""
         if isinstance(self.owner, ModuleType):
             return f"{self.owner.__name__}.{self.key}"
+        if self.kind == "global":  # A decorator may have given the function another name.
+            return f"{self.owner.__code__.co_qualname}.{self.key}"
         if self.kind != "code":
             return f"{self.owner.__qualname__}.{self.key}"
         file = self.value.co_filename.replace("\\", "/").rpartition("/")[2]

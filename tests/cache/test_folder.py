@@ -67,7 +67,7 @@ def test_the_least_recently_used_work_goes_past_the_limit(tmp_path):
     job = cached(map_values(lambda text: text * 100_000), tmp_path, limit="250kB")
     for letter in "abac":
         job({0: letter})
-    assert sum(path.stat().st_size for path in entries(tmp_path / "mrpipe-cache")) <= 250_000
+    assert sum(path.stat().st_size for path in entries(tmp_path / ".mrpipe-cache")) <= 250_000
     assert [shares(job.run({0: letter})) for letter in "acb"] == [[1], [1], [0]]
     assert job({0: "too long"}) == {0: "too long" * 100_000} and shares(job.run({0: "b"})) == [1]
     assert (tmp_path / "mine.txt").exists()
@@ -78,6 +78,13 @@ def test_runs_share_a_folder_while_they_trim_it(tmp_path, processes):
     with ThreadPoolExecutor(4) as threads:
         results = threads.map(lambda each: job(DATA, executor=each), [None, processes] * 4)
         assert [list(result.items()) for result in results] == [expected] * 8
+
+
+def test_it_may_be_inside_the_input(tmp_path):
+    (tmp_path / "a.txt").write_text("to be")
+    for share in 0, 1:
+        run = lawful(count, read_text(tmp_path), tmp_path / "kept")
+        assert run.result == {"to": 1, "be": 1} and shares(run) == [share]
 
 
 def test_it_works_on_a_cluster(tmp_path, client):

@@ -17,6 +17,7 @@ from zlib import crc32
 from mrpipe.errors import StoreError
 from mrpipe.text import printable
 
+ENTRIES = ".mrpipe-cache"  # Readers pass over a name with a dot, so it is never taken for input.
 _ENTRY = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16}\.part)?")
 _LIFE_OF_DRAFTS_NS = 3600 * 10**9  # One that is older was left by a run that was killed.
 _written: Counter[str] = Counter()  # By this process in each folder, since it last trimmed it.
@@ -44,7 +45,7 @@ class Folder:
     @property
     def entries(self) -> str:
         """A folder of their own, so that the user's may be open to others and hold other files."""
-        return os.path.join(self.path, "mrpipe-cache")
+        return os.path.join(self.path, ENTRIES)
 
     def make(self) -> None:
         """Entries are pickles, and to open one can run code. So nobody else may put any here."""

@@ -30,7 +30,7 @@ from mrpipe.code.places import address_of
 from mrpipe.code.reach import reach
 from mrpipe.code.users_code import is_users, package_of, users_modules
 from mrpipe.engine import context
-from mrpipe.engine.cache.folder import Folder, Miss
+from mrpipe.engine.cache.folder import ENTRIES, Folder, Miss
 from mrpipe.engine.cache.named import Named, files_among
 
 #: For each path, the hash that it had when it was read.
@@ -172,7 +172,7 @@ def confirm(folder: Folder, key: str, confirmed: set[str]) -> None:
     confirmed.update(seen)
 
 
-def digest_of_path(path: str, folder: Folder) -> str:
+def digest_of_path(path: str, folder: Folder | None = None) -> str:
     """A hash of a file's content, or of the names in a folder.
 
     If a folder's path ends in a separator, the sizes and times of what it holds count too.
@@ -181,7 +181,7 @@ def digest_of_path(path: str, folder: Folder) -> str:
         status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):
             inside = (os.path.join(path, name) for name in sorted(os.listdir(path)))
-            inside = (p for p in inside if os.path.abspath(p) != folder.entries)
+            inside = (p for p in inside if os.path.basename(p) != ENTRIES)
             listing = [(p, path.endswith(os.sep) and _stamp(os.lstat(p))) for p in inside]
             return sha256(ascii(listing).encode()).hexdigest()
         if not stat.S_ISREG(status.st_mode):
@@ -209,9 +209,9 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
 
 
 @lru_cache(2**14)
-def _remembered(path: str, version: tuple[int, ...], folder: Folder) -> str:
+def _remembered(path: str, version: tuple[int, ...], folder: Folder | None) -> str:
     """The hash of a large file, such as a model, is kept in the folder for later runs."""
-    if version[2] < WORTH_REMEMBERING:
+    if folder is None or version[2] < WORTH_REMEMBERING:
         return _digest_of_file(path)
     key = sha256(ascii((os.path.abspath(path), version)).encode()).hexdigest()
     if (digest := folder.recall(key)) is None:
@@ -234,7 +234,7 @@ def _install() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or not _running or getattr(_hook, "busy", False):
+    if event not in _EVENTS or getattr(_hook, "busy", False):
         return
     _hook.busy = True
     try:
@@ -246,11 +246,11 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         _hook.busy = False
 
 
-def _watchers(frame: FrameType | None) -> Iterable[Opened]:
+def _watchers(frame: FrameType | None) -> Iterable[Listener]:
     """Any unit that is running may have started a thread that is not the engine's."""
     if (opened := _watching.get()) is not None:
         return [opened]
-    if threading.current_thread() is threading.main_thread():
+    if not _running or threading.current_thread() is threading.main_thread():
         return []
     stack = (each.f_globals.get("__name__") for each, _ in walk_stack(frame))
     return set(_running.copy()) if _OF_THE_ENGINE.isdisjoint(map(package_of, stack)) else []
