@@ -1,17 +1,20 @@
 """Each grader of the course passes right answers, and fails the wrong ones that students give."""
 
 import re
+from functools import partial
 
 import pytest
+from hypothesis import settings
 
+from mrpipe.testing import check
 from playground.content import BLOCK, ROOT, lessons
 
 LESSONS = dict(enumerate(lessons(), 1))
 SOLUTIONS = "\n".join(BLOCK.findall((ROOT / "docs" / "solutions.md").read_text(encoding="utf-8")))
 HELPERS = """
 from statistics import mean
-from mrpipe import filter_items, map_values
-from toolz import groupby, valmap
+from mrpipe import filter_items
+from toolz import first, groupby, valmap
 
 def same(key, value): return [(key, value)]
 def row(_, value): return [value]
@@ -19,6 +22,17 @@ def flat(_, lists): return [each for some in lists for each in some]
 def in_one_reducer(job):
     gather = mapreducer(lambda *record: [(0, record)], lambda _, records: job(dict(records)))
     return gather | mapper(lambda _, result: result)
+def ratio(pair): return pair[0] / pair[1]
+def above_all(low): return map_values(lambda row: row[1] - low[0])
+def salted(copies, salts):
+    return cogroup(
+        cities=lambda who, city: [((who, salt), city) for salt in range(copies)],
+        orders=lambda n, order: [((order[0], n % salts), (n, order[1]))],
+    ) | mapper(matches)
+def in_place(path, lines):
+    with open(path, "w", encoding="utf-8") as file:
+        file.write("".join(line + "\\n" for line in lines))
+    return len(lines)
 """
 
 # Each answer is an expression that may use the solutions' names, with words of its verdict.
@@ -53,14 +67,34 @@ WRONG = [
     (7, "mapreducer(lambda key, address: [(address, key)], lambda _, ids: ids[-1])", "model"),
     (7, "lambda data: {address: key for key, address in reversed(data.items())}", "no shuffle"),
     (7, "in_one_reducer(solution_7)", "reducer of its own"),
+    (8, "count | sort_by(lambda _, n: -n)", "model"),
+    (8, "count | sort_by(lambda word, n: (n, word), reverse=True)", "model"),
+    (8, "count | sort_by()", "model"),
+    (8, "count | (lambda d: dict(sorted(d.items(), key=lambda r: (-r[1], r[0]))))", "plain"),
+    (8, "in_one_reducer(solution_8)", "one reducer"),
+    (9, "mapreducer(by_account, lowest_balance, order_by=lambda payment: payment)", "model"),
+    (9, "mapreducer(by_account, lowest_balance, order_by=1)", "model"),
+    (9, "mapreducer(by_account, lambda k, ps: lowest_balance(k, sorted(ps, key=first)))", "memory"),
+    (10, "using(above_all, low=mapreducer(lambda _, r: [(0, r[1])], folds.min))", "model"),
+    (10, "using(above, lowest=mapreducer(row, lambda _, marks: min(marks)))", "One reducer"),
+    (10, "using(above, lowest=mapreducer(row, folds.collect.then(min)))", "One reducer"),
+    (10, "lambda data: solution_10(data)", "plain function"),
+    (11, "salted(2, 2)", "One reducer gets 151"),
+    (11, "salted(1, 4)", "model"),
+    (11, "salted(21, 4)", "less salt"),
+    (12, "mapreducer(row, lambda p, ls: write(p, sorted(set(ls))) and len(ls))", "files are wrong"),
+    (12, "mapreducer(row, in_place)", "half a file"),
+    (12, "mapreducer(row, lambda p, ls: len(ls) if os.path.exists(p) else write(p, ls))", "later"),
+    (12, "mapreducer(row, folds.count)", "files are wrong"),
 ]
 RIGHT = [
     *((number, f"solution_{number}") for number in LESSONS),
     (2, "mapreducer(row, folds.mean)"),
     (2, "mapreducer(total_and_count, add_both, add_both) | (lambda d: valmap(ratio, d))"),
     (4, "once_each | mapreducer(lambda visit, _: [(visit[0], 1)], lambda _, ones: sum(ones))"),
+    (9, "sort_by(lambda _, payment: payment[1]) | mapreducer(by_account, lowest_balance)"),
+    (11, "salted(5, 5)"),
 ]
-HELPERS += "def ratio(pair): return pair[0] / pair[1]"
 
 
 def defined(code, name):
@@ -68,13 +102,17 @@ def defined(code, name):
     return eval(name, names)
 
 
-def grade(number, job):
-    defined(LESSONS[number].grader, "grade")(job)
+def grade(number, job, inputs=25):
+    """A grader tries 300 inputs. To save time it gets a few here, which must be enough to fail."""
+    exec(LESSONS[number].grader, names := {"__name__": "__main__"})
+    if settings().max_examples <= 100:  # The thorough profile keeps its own number.
+        names["check"] = partial(check, settings=settings(max_examples=inputs))
+    names["grade"](job)
 
 
 @pytest.mark.parametrize(("number", "answer"), RIGHT)
 def test_a_right_answer_passes_and_is_told_so(number, answer, capsys):
-    grade(number, defined(SOLUTIONS + HELPERS, answer))
+    grade(number, defined(SOLUTIONS + HELPERS, answer), inputs=10)
     assert capsys.readouterr().out == f"Passed exercise {number}.\n"
 
 
@@ -82,7 +120,7 @@ def test_a_right_answer_passes_and_is_told_so(number, answer, capsys):
 def test_a_wrong_answer_fails(number, answer, verdict, capsys):
     job = defined(SOLUTIONS + HELPERS, answer)
     with pytest.raises(Exception, match=re.compile(verdict)):
-        grade(number, job)
+        grade(number, job, inputs=25 if "model" in verdict else 1)
     assert capsys.readouterr().out == ""
 
 

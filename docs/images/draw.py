@@ -11,7 +11,7 @@ from threading import Thread
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from mrpipe import map_values, mapreducer, trace
+from mrpipe import Simulated, folds, map_values, mapreducer, trace
 from playground.build import build
 from tests.browser import QUIET
 
@@ -28,6 +28,12 @@ def draw(browser, name, traced, click=None):
         page.mouse.move(0, 0)
         page.evaluate("scrollTo(0, 0)")
     save(page.locator(".mr-trace"), name)
+
+
+def draw_timeline(browser, name, run):
+    page = browser.new_page(viewport={"width": 600, "height": 400}, device_scale_factor=1.5)
+    page.set_content(f'<main style="padding: 8px">{run.timeline().html()}</main>')
+    save(page.locator("main"), name)
 
 
 def draw_playground(browser, name):
@@ -60,4 +66,10 @@ if __name__ == "__main__":
         draw(browser, "trace.png", trace(example["job"], example["data"]))
         three = trace(example["job"] | by_count | map_values(len), example["data"])
         draw(browser, "pipeline.png", three, click="['or', 'not', 'is']")
+        # These are the runs of lessons 11 and 12.
+        count = mapreducer(lambda _, line: [(w, 1) for w in line.split()], folds.sum, name="count")
+        book = dict.fromkeys(range(300), "to be or not to be")
+        slow, crashing = Simulated(3, stragglers=0.2), Simulated(3, seed=1, crashes=0.2)
+        draw_timeline(browser, "stragglers.png", count.run(book, executor=slow))
+        draw_timeline(browser, "failure.png", count.run(book, executor=crashing))
         draw_playground(browser, "playground.png")

@@ -127,6 +127,34 @@ def test_an_error_is_shown_at_its_line(page, code, line, message):
     expect(page.locator(".cm-lint-marker-error:visible")).to_have_count(1 if line else 0)
 
 
+def test_a_wrong_and_a_right_answer_are_graded(page, screen):
+    page.set_viewport_size(screen)
+    pick(page, "lesson-2")
+    page.get_by_role("button", name="Grade").click()
+    says(page, "The combiner changes the answer.")
+    page.get_by_text("A solution").click()
+    solution = page.locator("details[open] pre").inner_text()
+    write(page, f"from mrpipe import *\n{solution}\njob, data = solution_2, {{}}")
+    page.get_by_role("button", name="Grade").click()
+    says(page, "Passed exercise 2.")
+
+
+def test_an_example_is_checked(page):
+    page.get_by_role("button", name="Check").click()
+    says(page, "breaks no rule")
+    counting = "seen = []\njob = map_values(lambda x: seen.append(x) or len(seen))"
+    write(page, SHOUT.format("a") + counting)
+    page.get_by_role("button", name="Check").click()
+    says(page, "seen")
+    assert page.locator("#message").get_attribute("class") == "error"
+
+
+def test_a_simulated_run_has_a_timeline(page):
+    pick(page, "lesson-12")
+    page.get_by_role("button", name="Timeline").click()
+    expect(picture(page, "timeline").locator("body")).to_contain_text("crashed")
+
+
 def test_markup_stays_text(page):
     markup = "</script><img src=x onerror=hit=1>"
     write(page, f"{SHOUT.format(markup)}print(data[1])")
