@@ -29,6 +29,7 @@ from mrpipe.tracing.model import Item, Origin, Partition, Row, Split, StepTrace
 
 T = TypeVar("T")
 
+_SHORT_KEY = 12  # A key of so many characters is never broken across lines.
 _HUES = [255, 55, 150, 325, 20, 200, 100, 290, 175, 350, 125, 225]
 
 _RIGHT_TO_LEFT = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff"
@@ -133,7 +134,9 @@ class _Painter:
         self.painted[item] = hue
         attributes: dict[str, object] = {"item": self.numbers[item], "column": column}
         attributes["sources"] = " ".join(map(str, _ones(self.links.get(item, 0))))
-        parts = [_text("key", brief(item.key), "span"), " ", _text("value", item.text, "span")]
+        if len(key := brief(item.key)) <= _SHORT_KEY:
+            attributes["short"] = "true"
+        parts = [_text("key", key, "span"), " ", _text("value", item.text, "span")]
         if item.sources and isinstance(origin := item.sources[0], Origin):
             attributes["place"] = " ".join(map(str, origin.place))
             parts.append(_text("origin", brief(origin.key), "template"))
