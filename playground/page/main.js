@@ -140,7 +140,7 @@ function frame(parent, html, title) {
 
 function show(view) {
   document.body.dataset.view = view;
-  for (const tab of $("tabs").querySelectorAll("button")) tab.ariaPressed = tab.value === view;
+  for (const tab of $("tabs").querySelectorAll("[value]")) tab.ariaPressed = tab.value === view;
 }
 
 async function share() {
@@ -167,5 +167,10 @@ $("judge").onclick = () => run("judge");
 $("stop").onclick = () => python.end("Stopped.");
 $("reset").onclick = () => editor.replace(work.original);
 $("share").onclick = share;
+$("enlarge").hidden = !document.fullscreenEnabled;
+$("enlarge").onclick = async () => {
+  await $("pictures").requestFullscreen();
+  $(document.body.dataset.view).lastChild?.focus(); // So that the arrow keys step.
+};
 addEventListener("hashchange", open);
 open();

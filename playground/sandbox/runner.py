@@ -7,15 +7,21 @@ import re
 import sys
 import traceback
 from contextlib import redirect_stderr, redirect_stdout
+from html import escape
 from pathlib import Path
+from symtable import symtable
 from types import ModuleType
 
 import mrpipe
-from mrpipe import UsageError, map_values, trace
+from mrpipe import RuleError, Simulated, UsageError, map_values, pipeline, trace
 from mrpipe.text import printable_lines
 
 FILE = "job.py"
 MOST_TEXT = 10_000
+TIMELINE = """<body style="margin: 16px clamp(10px, 3vw, 48px); font: 14px system-ui, sans-serif">
+<h3>{title}</h3>{chart}<ul style="padding-left: 18px">{remarks}</ul>
+<p style="color: #5b6577">Each bar is an attempt at a task. Another seed gives another history.</p>
+"""
 
 # `from mrpipe import *` leaves out what needs files, threads or processes, which would not load.
 _ELSEWHERE = ("read_", "to_", "Dask", "Memcached", "Pool", "Processes", "Threaded")
@@ -28,7 +34,7 @@ def answer(action, code, grader, seconds):
     try:
         with redirect_stdout(printed), redirect_stderr(printed):
             names = _executed(code)
-            reply = _draw(names) if action == "draw" else _judge(names, grader)
+            reply = _draw(names, code) if action == "draw" else _judge(names, grader)
     except BaseException as error:
         reply = {"error": _clipped(_message(error, seconds)), "line": _line(error, code)}
     return json.dumps({**reply, "printed": _clipped(printed.getvalue())})
@@ -47,14 +53,24 @@ def _executed(code):
     return vars(module)
 
 
-def _draw(names):
-    options = {name: names[name] for name in ("splits", "reducers", "partition") if name in names}
+def _draw(names, code):
+    # A name that is only imported, as toolz's `partition` may be, is no option.
+    symbols = symtable(code, FILE, "exec").get_symbols()
+    own = {each.get_name() for each in symbols if each.is_assigned()} & names.keys()
+    options = {name: names[name] for name in own & {"splits", "reducers", "partition"}}
     traced = trace(names["job"], names["data"], **options)
     reply = {"trace": traced.html(), "result": _clipped(repr(traced.result), 2000)}
-    if "executor" in names:
-        run = names["job"].run(names["data"], executor=names["executor"])
-        reply["timeline"] = run.timeline().html()
+    if "executor" in own:
+        reply["timeline"] = _timeline(names["job"], names["data"], names["executor"])
     return reply
+
+
+def _timeline(job, data, executor):
+    if not isinstance(executor, Simulated):
+        raise UsageError("A browser has no threads or processes. Write: executor = Simulated(3)")
+    timeline = pipeline(job).run(data, executor=executor).timeline()
+    remarks = "".join(f"<li>{escape(remark.capitalize())}.</li>" for remark in timeline.remarks())
+    return TIMELINE.format(title=escape(repr(executor)), chart=timeline.html(), remarks=remarks)
 
 
 def _judge(names, grader):
@@ -76,6 +92,10 @@ def _message(error, seconds):
     if isinstance(error, SyntaxError):
         return f"{type(error).__name__}: {error.msg}"
     text = "".join(traceback.format_exception_only(error)).rstrip()
+    if isinstance(error, ModuleNotFoundError):
+        return f"{text}. The playground has the standard library, toolz and Hypothesis."
+    if isinstance(error, RuleError):  # Its paragraphs are wrapped for a terminal, which is wider.
+        text = re.sub(r"(?m)^(\S.{70,})\n(?=\S)", r"\1 ", text)
     return re.sub(r"^(mrpipe\.errors\.\w+|AssertionError): ", "", text)
 
 
@@ -83,6 +103,8 @@ def _line(error, code):
     """The innermost line of the student's code, or else that of what the message names."""
     if isinstance(error, SyntaxError) and error.filename == FILE:
         return error.lineno
+    if isinstance(error, RuleError) and error.rule == "model":  # Any line may be the wrong one.
+        return None
     frames = traceback.walk_tb(error.__traceback__)
     if lines := [line for frame, line in frames if frame.f_code.co_filename == FILE]:
         return lines[-1]

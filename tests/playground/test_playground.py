@@ -3,16 +3,19 @@
 Python takes seconds to start, so most tests share one page.
 """
 
+import re
 import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import requires
 from threading import Thread
 
 import pytest
+from packaging.requirements import Requirement
 from playwright.sync_api import expect
 
 from playground.build import build
-from playground.content import examples, lessons
+from playground.content import ROOT, examples, lessons
 from tests.browser import program
 
 PATIENCE = 90_000
@@ -118,6 +121,8 @@ def test_every_example_and_lesson_draws(page):
         ("def f(): f()\nf()", 2, "RecursionError"),
         ("\n\nraise SystemExit", 4, "SystemExit"),
         ("data = {}", None, "must define `job`"),
+        ("import numpy", 2, "The playground has the standard library"),
+        ("job, data, executor = map_values(abs), {}, 'threads'", None, "executor = Simulated(3)"),
     ],
 )
 def test_an_error_is_shown_at_its_line(page, code, line, message):
@@ -149,10 +154,24 @@ def test_an_example_is_checked(page):
     assert page.locator("#message").get_attribute("class") == "error"
 
 
-def test_a_simulated_run_has_a_timeline(page):
+def test_a_simulated_run_has_a_timeline_and_a_grader(page, screen):
+    page.set_viewport_size(screen)
     pick(page, "lesson-12")
     page.get_by_role("button", name="Timeline").click()
-    expect(picture(page, "timeline").locator("body")).to_contain_text("crashed")
+    page.locator("#pictures").scroll_into_view_if_needed()
+    expect(picture(page, "timeline").locator("[title$=crashed]").first).to_be_in_viewport()
+    page.get_by_role("button", name="Grade").click()
+    says(page, "the files are wrong")
+
+
+def test_the_trace_can_fill_the_screen_and_be_stepped_by_key(page):
+    says(page, "'be': 5")
+    picture(page).locator(".mr-item").first.wait_for()
+    page.get_by_role("button", name="Full screen").click()
+    page.wait_for_function("document.fullscreenElement && document.activeElement.title == 'Trace'")
+    page.keyboard.press("PageDown")
+    expect(picture(page).locator(".mr-now")).to_have_text("splits")
+    page.evaluate("document.exitFullscreen()")
 
 
 def test_markup_stays_text(page):
@@ -232,6 +251,12 @@ def test_a_picture_runs_no_script_but_its_own(page):
     reloaded = "import importlib, mrpipe.tracing as t\nimportlib.reload(t)\n"
     write(page, SHOUT.format("mended") + reloaded)
     says(page, "MENDED")
+
+
+def test_the_wheels_are_versions_that_mrpipe_allows():
+    pins = re.findall(r"(\S+)==(\S+)", (ROOT / "playground/requirements.txt").read_text("utf-8"))
+    needed = {each.name: each.specifier for each in map(Requirement, requires("mrpipe"))}
+    assert [name for name, version in pins if version not in needed.get(name, [version])] == []
 
 
 def test_a_folder_of_other_files_is_not_built_over(tmp_path):
