@@ -11,6 +11,7 @@ the main thread can take one again that it has left held.
 from __future__ import annotations
 
 import _thread
+import sys
 import threading
 from collections.abc import Callable
 from contextvars import copy_context
@@ -22,7 +23,8 @@ T = TypeVar("T")
 
 def call_off_main_thread(function: Callable[..., T], *arguments: Any) -> T:
     """`function(*arguments)`, off the main thread. Ctrl-C ends the wait, and the call runs on."""
-    if threading.current_thread() is not threading.main_thread():
+    in_browser = sys.platform == "emscripten"  # It has no other threads.
+    if in_browser or threading.current_thread() is not threading.main_thread():
         return function(*arguments)
     outcomes: SimpleQueue[list[T] | BaseException] = SimpleQueue()
     context = copy_context()
