@@ -74,6 +74,11 @@ def write(page, code):
     page.keyboard.insert_text(code)
 
 
+def write_solution(page, number):
+    solution = page.locator("details", has_text="A solution").locator("pre").text_content()
+    write(page, f"from mrpipe import *\n{solution}\njob, data = solution_{number}, {{}}")
+
+
 def says(page, text):
     expect(page.locator("#message")).to_contain_text(text)
 
@@ -137,9 +142,7 @@ def test_a_wrong_and_a_right_answer_are_graded(page, screen):
     pick(page, "lesson-2")
     page.get_by_role("button", name="Grade").click()
     says(page, "The combiner changes the answer.")
-    page.get_by_text("A solution").click()
-    solution = page.locator("details[open] pre").inner_text()
-    write(page, f"from mrpipe import *\n{solution}\njob, data = solution_2, {{}}")
+    write_solution(page, 2)
     page.get_by_role("button", name="Grade").click()
     says(page, "Passed exercise 2.")
 
@@ -162,6 +165,9 @@ def test_a_simulated_run_has_a_timeline_and_a_grader(page, screen):
     expect(picture(page, "timeline").locator("[title$=crashed]").first).to_be_in_viewport()
     page.get_by_role("button", name="Grade").click()
     says(page, "the files are wrong")
+    write_solution(page, 12)  # Its grader also makes a task fail, with others under way.
+    page.get_by_role("button", name="Grade").click()
+    says(page, "Passed exercise 12.")
 
 
 def test_the_trace_can_fill_the_screen_and_be_stepped_by_key(page):
