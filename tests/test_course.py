@@ -12,6 +12,7 @@ from playground.content import BLOCK, ROOT, lessons
 LESSONS = dict(enumerate(lessons(), 1))
 SOLUTIONS = "\n".join(BLOCK.findall((ROOT / "docs" / "solutions.md").read_text(encoding="utf-8")))
 HELPERS = """
+from random import randrange
 from statistics import mean
 from mrpipe import filter_items
 from toolz import first, groupby, valmap
@@ -24,10 +25,10 @@ def in_one_reducer(job):
     return gather | mapper(lambda _, result: result)
 def ratio(pair): return pair[0] / pair[1]
 def above_all(low): return map_values(lambda row: row[1] - low[0])
-def salted(copies, salts):
+def salted(copies, salts, number=lambda n: n):
     return cogroup(
         cities=lambda who, city: [((who, salt), city) for salt in range(copies)],
-        orders=lambda n, order: [((order[0], n % salts), (n, order[1]))],
+        orders=lambda n, order: [((order[0], number(n) % salts), (n, order[1]))],
     ) | mapper(matches)
 def in_place(path, lines):
     with open(path, "w", encoding="utf-8") as file:
@@ -81,6 +82,7 @@ WRONG = [
     (10, "lambda data: solution_10(data)", "plain function"),
     (11, "salted(2, 2)", "One reducer gets 151"),
     (11, "salted(1, 4)", "model"),
+    (11, "salted(4, 4, lambda _: randrange(4))", "different answers|model"),
     (11, "salted(21, 4)", "less salt"),
     (12, "mapreducer(row, lambda p, ls: write(p, sorted(set(ls))) and len(ls))", "files are wrong"),
     (12, "mapreducer(row, in_place)", "half a file"),

@@ -59,6 +59,7 @@ def page(opened):
     opened.set_viewport_size({"width": 1280, "height": 720})
     opened.evaluate("localStorage.clear()")
     pick(opened, "word_count")
+    says(opened, "'be': 5")  # Opening another page during a run would start a new Python.
     yield opened
     assert opened.faults == []
 
@@ -90,7 +91,6 @@ def picture(page, name="trace"):
 
 def test_an_edit_redraws_the_trace_within_a_second(page, screen):
     page.set_viewport_size(screen)
-    says(page, "'be': 5")
     for word in map("word{}".format, range(20)):  # A busy machine gets several tries.
         write(page, SHOUT.format(word))
         start = time.perf_counter()
@@ -153,7 +153,7 @@ def test_an_example_is_checked(page):
     counting = "seen = []\njob = map_values(lambda x: seen.append(x) or len(seen))"
     write(page, SHOUT.format("a") + counting)
     page.get_by_role("button", name="Check").click()
-    says(page, "seen")
+    says(page, "remembers its earlier calls")
     assert page.locator("#message").get_attribute("class") == "error"
 
 
@@ -171,7 +171,6 @@ def test_a_simulated_run_has_a_timeline_and_a_grader(page, screen):
 
 
 def test_the_trace_can_fill_the_screen_and_be_stepped_by_key(page):
-    says(page, "'be': 5")
     picture(page).locator(".mr-item").first.wait_for()
     page.get_by_role("button", name="Full screen").click()
     page.wait_for_function("document.fullscreenElement && document.activeElement.title == 'Trace'")
