@@ -137,14 +137,19 @@ def test_an_error_is_shown_at_its_line(page, code, line, message):
     expect(page.locator(".cm-lint-marker-error:visible")).to_have_count(1 if line else 0)
 
 
-def test_a_wrong_and_a_right_answer_are_graded(page, screen):
-    page.set_viewport_size(screen)
-    pick(page, "lesson-2")
+# One grader uses `check`. The other uses `Simulated`, and makes a task fail with others under way.
+@pytest.mark.parametrize(
+    ("width", "number", "verdict"),
+    [(1280, 2, "The combiner changes the answer."), (390, 12, "the files are wrong")],
+)
+def test_a_wrong_and_a_right_answer_are_graded(page, width, number, verdict):
+    page.set_viewport_size({"width": width, "height": 720})
+    pick(page, f"lesson-{number}")
     page.get_by_role("button", name="Grade").click()
-    says(page, "The combiner changes the answer.")
-    write_solution(page, 2)
+    says(page, verdict)
+    write_solution(page, number)
     page.get_by_role("button", name="Grade").click()
-    says(page, "Passed exercise 2.")
+    says(page, f"Passed exercise {number}.")
 
 
 def test_an_example_is_checked(page):
@@ -157,17 +162,12 @@ def test_an_example_is_checked(page):
     assert page.locator("#message").get_attribute("class") == "error"
 
 
-def test_a_simulated_run_has_a_timeline_and_a_grader(page, screen):
+def test_a_simulated_run_has_a_timeline(page, screen):
     page.set_viewport_size(screen)
     pick(page, "lesson-12")
     page.get_by_role("button", name="Timeline").click()
     page.locator("#pictures").scroll_into_view_if_needed()
     expect(picture(page, "timeline").locator("[title$=crashed]").first).to_be_in_viewport()
-    page.get_by_role("button", name="Grade").click()
-    says(page, "the files are wrong")
-    write_solution(page, 12)  # Its grader also makes a task fail, with others under way.
-    page.get_by_role("button", name="Grade").click()
-    says(page, "Passed exercise 12.")
 
 
 def test_the_trace_can_fill_the_screen_and_be_stepped_by_key(page):
