@@ -84,7 +84,7 @@ def main():
             "Thirty word counts graded": thirty_graded(folder),
         }
     rows = [[what, *(f"{each:.2f} s" for each in both)] for what, both in times.items()]
-    print_table(["", "Time", "Processor time"], rows)
+    print_table(["", "Time", "Processor time"], *rows)
 
 
 if __name__ == "__main__":

@@ -183,10 +183,5 @@ def _in_order(a: Any, b: Any, plan: Plan) -> bool:
     places = {key: place for place, key in enumerate(b)}
     if any(places.get(key, place) != place for place, key in enumerate(a)):
         return False
-    return all(_in_order(a.get(name), b.get(name), branch) for name, branch in _branches(plan))
-
-
-def _branches(plan: Plan) -> Iterable[tuple[str, Plan]]:
-    """Those of the fanout that gives the plan's result, if one does."""
-    last = last_node(plan)
-    return last.parts if isinstance(last, Fanout) else ()
+    branches = last.parts if isinstance(last := last_node(plan), Fanout) else ()
+    return all(_in_order(a.get(name), b.get(name), branch) for name, branch in branches)

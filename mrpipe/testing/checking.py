@@ -226,7 +226,7 @@ def _on_examples(checker: Checker, examples: list[Example]) -> _Smallest | None:
     if (found := _first_shrunk(checker, examples[:_LARGEST])) or checker.pool is None:
         return found
     varied = len(examples) >= _RESEEDED or inside_given()
-    with closing(checker.suspect_seeds(examples, varied)) as seeds:
+    with closing(checker.suspect_seeds(checker.pool, examples, varied)) as seeds:
         for seed in seeds:
             with checker.pool.with_seed(seed):
                 if found := _first_shrunk(checker, examples, only="processes"):

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from mrpipe.code.introspection import find_within
 from mrpipe.code.pickling import loads
+from mrpipe.code.reach import code_within
 from mrpipe.errors import UsageError
 from mrpipe.testing.answers import TIGHT, Answer, Comparer, Equal, is_true
 from mrpipe.testing.examples import Example, computed, filled
@@ -86,23 +87,27 @@ class Checker:
             )
         return _Case(self, example, data, thorough).first_finding(only)
 
-    def suspect_seeds(self, examples: list[Example], varied: bool) -> Generator[int, None, None]:
+    def suspect_seeds(
+        self, pool: TrialPool, examples: list[Example], varied: bool
+    ) -> Generator[int, None, None]:
         """Further hash seeds under which an answer seems to change.
 
         Inputs that are `varied` hold many sets, so only a set in the code needs further seeds.
         """
-        in_code = self.first.traits.uses_hashes
-        if self.pool is None or (varied and not in_code):
+        traits, rows = self.first.traits, [each.rows for each in examples]
+        if traits.uses_hashes or (not varied and find_within(rows, set | frozenset)):
+            count = _MORE_SEEDS
+        elif not varied and (traits.may_use_hashes or any(code_within(rows))):
+            count = _FEW_MORE_SEEDS
+        else:
             return
 
         def answers(process: TrialProcess | InCaller, trial: Trial) -> list[Any]:
             return [self.ask(process, process.pack(each.sent), trial).value for each in examples]
 
-        has_sets = in_code or find_within([each.rows for each in examples], set | frozenset)
-        count = _MORE_SEEDS if has_sets else _FEW_MORE_SEEDS
         usual = answers(self.first, Trial())
         differ = partial(self.comparer.gaps, tolerance=TIGHT, ordered=True)
-        with closing(self.pool.quick_processes(count)) as processes:
+        with closing(pool.quick_processes(count)) as processes:
             for process in processes:
                 try:
                     seen = answers(process, Trial(warm=True))

@@ -13,6 +13,7 @@ from array import array
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import is_
 from queue import Queue
@@ -36,7 +37,20 @@ _MOST_OBJECTS = 20_000
 _HOLDERS = (Job, Lazy, Node, Fold, SimpleNamespace, UserDict, UserList, ChainMap, Queue)
 _WRAPPERS = (partial, MethodType, staticmethod, classmethod, property)
 _CONTAINERS = (dict, list, set, deque, bytearray)
+_HASHING = {"set", "frozenset", "hash", "keys"}
+_HIDING = {"items", "__hash__", "__import__", "eval", "exec", "getattr"}
 _ADDS = frozenset({"add", "append", "appendleft", "extend", "insert", "setdefault", "update"})
+_HARMLESS = ("builtins", "functools", "mrpipe", "toolz")  # They put nothing in the order of a set.
+
+
+@dataclass
+class Traits:
+    """What was seen in a job, by which some trials are worth their time."""
+
+    uses_hashes: bool = False  # It has sets, or calls hash().
+    may_use_hashes: bool = False  # It may do so unseen: in a library, or by `a.items() & b`.
+    holds_iterator: bool = False  # That cannot be put back.
+    has_memories: bool = False
 
 
 class SavedState:
@@ -51,10 +65,7 @@ class SavedState:
     """
 
     def __init__(self, root: object) -> None:
-        #: Whether the code mentions sets or hash(), so that more hash seeds are worth their time.
-        self.uses_hashes = False
-        #: An iterator cannot be put back.
-        self.holds_iterator = False
+        self.traits = Traits()
         #: The names of the variables and fields that the code assigns or adds to.
         self.written: set[str] = set()
         self._named: list[tuple[Any, str, Any]] = []  # An owner, a name and its value.
@@ -97,8 +108,7 @@ class SavedState:
 
     def _save(self, value: Any) -> Iterator[object]:
         """Note how to put `value` back, and yield what it holds."""
-        self.uses_hashes |= isinstance(value, set | frozenset)
-        self.holds_iterator |= isinstance(value, Iterator)
+        self._note(value)
         if isinstance(value, FunctionType):
             yield from self._save_variables(variables(value))
             yield from self._save_fields(value)
@@ -117,16 +127,28 @@ class SavedState:
         elif not isinstance(value, ModuleType):
             yield from self._save_data(value)
 
+    def _note(self, value: Any) -> None:
+        """
+        >>> [SavedState(each).traits.may_use_hashes for each in (len, Random)]
+        [False, True]
+        """
+        kind = value if isinstance(value, type) else type(value)
+        home = getattr(value, "__name__" if kind is ModuleType else "__module__", kind.__module__)
+        self.traits.uses_hashes |= kind in (set, frozenset) or value is hash
+        self.traits.may_use_hashes |= not (is_users(home) or str(home).split(".")[0] in _HARMLESS)
+        self.traits.holds_iterator |= isinstance(value, Iterator)
+
     def _save_variables(self, found: Iterable[Variable]) -> Iterator[object]:
         for kind, owner, key, value in found:
             if kind == "code":
                 named, written, builds_sets = mentions(value), *_writes(value)
                 words = {*named.globals, *named.all_attributes}
-                self.uses_hashes |= builds_sets or bool(
-                    words & {"set", "frozenset", "hash", "keys"}
-                )
+                self.traits.uses_hashes |= builds_sets or bool(words & _HASHING)
+                self.traits.may_use_hashes |= bool(named.imports or words & _HIDING)
                 self.written |= written
-                defaults = zip(value.co_varnames[: value.co_argcount][::-1], _defaults(owner))
+                defaults = zip(
+                    value.co_varnames[: value.co_argcount][::-1], (owner.__defaults__ or ())[::-1]
+                )
                 self._named += [(None, *pair) for pair in defaults if not is_frozen(pair[1])]
             elif kind != "library":
                 owner = owner.__globals__ if kind == "global" and callable(owner) else owner
@@ -143,6 +165,7 @@ class SavedState:
     def _save_data(self, value: Any) -> Iterator[object]:
         numpy = sys.modules.get("numpy")
         if isinstance(value, _CONTAINERS):
+            self.traits.may_use_hashes |= len(value) > _LARGEST
             if len(value) <= _LARGEST:
                 items = _contents(value)
                 self._undo.append(partial(_refill, value, items))
@@ -167,10 +190,6 @@ class SavedState:
             yield type(value)
             yield from () if isinstance(value, dict | list | tuple) else self._save_fields(value)
             yield vars(value) if isinstance(value, dict | list) else None
-
-
-def _defaults(function: FunctionType) -> tuple[Any, ...]:
-    return (function.__defaults__ or ())[::-1]
 
 
 @lru_cache(4096)

@@ -29,8 +29,9 @@ from mrpipe.executors.delivery import Delivery
 from mrpipe.executors.environment import CallerEnvironment
 from mrpipe.executors.processes.worker import Worker
 from mrpipe.testing.pulse import SIZE, Pulse, Stuck
+from mrpipe.testing.saved_state import Traits
 from mrpipe.testing.transport import dumps_whole
-from mrpipe.testing.trial_runner import Traits, TrialRunner, years_later
+from mrpipe.testing.trial_runner import TrialRunner, years_later
 from mrpipe.testing.trials import Outcome, Trial, crash, stuck
 from mrpipe.text import show
 

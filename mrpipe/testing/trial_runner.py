@@ -7,12 +7,11 @@ import io
 import math
 import random
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import copy_context
 from dataclasses import replace
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from mrpipe.code.pickling import loads
 from mrpipe.engine import context
@@ -29,14 +28,6 @@ _SECONDS_OF_SETTING_UP = 0.05
 _LEAP = datetime.timedelta(days=4056, hours=7, minutes=13, seconds=17)
 
 
-class Traits(NamedTuple):
-    """What `SavedState` saw in a job, by which some trials are worth their time."""
-
-    uses_hashes: bool
-    holds_iterator: bool
-    has_memories: bool
-
-
 class TrialRunner:
     """Puts the job's state back before each trial that is not `warm`, with two exceptions.
 
@@ -50,8 +41,7 @@ class TrialRunner:
         self.job, self.pulse = job, pulse
         self.first = self.saved = SavedState(job)
         self.first.written |= filled
-        memories = bool(self.first.memories())
-        self.traits = Traits(self.first.uses_hashes, self.first.holds_iterator, memories)
+        self.traits = replace(self.first.traits, has_memories=bool(self.first.memories()))
         self.context = copy_context()  # It holds the job's context variables.
         self.saved_context = self.context.copy()
         self.resets, self.has_run, self.tried_reset = True, False, False
@@ -120,9 +110,9 @@ class InCaller:
         return dumps_whole(data)
 
     def run(self, trial: Trial, data: bytes, timeout: float | None) -> Outcome:
-        pulse, stdout = self._runner.pulse, _Lenient(sys.stdout)
+        pulse = self._runner.pulse
         try:
-            with pulse.interrupting(timeout), _generators_kept(), redirect_stdout(stdout):
+            with pulse.interrupting(timeout), _lent_to_the_job():
                 return self._runner.run(trial, data)
         except Stuck:
             return stuck(timeout, pulse.where)
@@ -132,31 +122,16 @@ class InCaller:
             self._runner.first.restore()
 
 
-class _Lenient:
-    """Spells out what the console's code page lacks."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream or io.StringIO()
-
-    def write(self, text: str) -> int:
-        encoding = getattr(self._stream, "encoding", None) or "utf-8"
-        self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        return len(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
-@contextmanager
-def _generators_kept() -> Iterator[None]:
-    numpy = sys.modules.get("numpy.random")
-    plain, arrays = random.getstate(), numpy and numpy.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(plain)
-        if numpy:
-            numpy.set_state(arrays)
+def _lent_to_the_job() -> ExitStack:
+    """Inside the block the random generators may be seeded, and any character may be printed."""
+    undo = ExitStack()
+    undo.callback(random.setstate, random.getstate())
+    if numpy := sys.modules.get("numpy.random"):
+        undo.callback(numpy.set_state, numpy.get_state())
+    if isinstance(stdout := sys.stdout, io.TextIOWrapper) and stdout.errors == "strict":
+        undo.callback(stdout.reconfigure, errors="strict")
+        stdout.reconfigure(errors="backslashreplace")
+    return undo
 
 
 def years_later() -> AbstractContextManager[object]:

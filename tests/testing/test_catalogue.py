@@ -4,11 +4,14 @@ With MRPIPE_SOAK=1, every job is checked both ways.
 """
 
 import os
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from mrpipe.testing import RuleError, check
 from mrpipe.testing.examples import Example
+from tests.testing import lawful
 from tests.testing.bugs import BUGS
 from tests.testing.everyday_bugs import EVERYDAY_BUGS
 from tests.testing.everyday_lawful import EVERYDAY_LAWFUL
@@ -55,6 +58,9 @@ def test_a_bug_is_caught_under_its_rule_with_the_smallest_input(name, processes)
 
 @pytest.mark.filterwarnings("ignore:marks are deprecated")
 @pytest.mark.parametrize(("name", "processes"), LAWFUL_CASES)
-def test_a_correct_job_is_not_accused(name, processes):
+def test_a_correct_job_is_not_accused(name, processes, monkeypatch):
+    monkeypatch.setattr(lawful, "HAS_TABLE", False)  # An earlier test's table is in this process.
+    monkeypatch.setattr(lawful, "DATABASE", database := sqlite3.connect(":memory:"))
     job, data, *options = ALL_LAWFUL[name]
-    assert check(job, data, processes=processes, **dict(*options)) is None
+    with closing(database):
+        assert check(job, data, processes=processes, **dict(*options)) is None

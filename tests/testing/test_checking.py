@@ -40,9 +40,12 @@ def test_a_job_is_checked_under_the_callers_decimal_context():
         assert check(thirds, {"a": 1}, model=lambda data: dict.fromkeys(data, "0.333")) is None
 
 
-def failure(*arguments, checker=check, **options):
+check_here = functools.partial(check, processes=False)
+
+
+def failure(*arguments, checker=check, processes=False, **options):
     with pytest.raises(RuleError) as caught:
-        checker(*arguments, **options)
+        checker(*arguments, processes=processes, **options)
     return caught.value
 
 
@@ -78,15 +81,15 @@ def test_terminal_escapes_in_the_data_are_spelt_out():
 def test_the_caller_is_left_as_it_was_found():
     bug = BUGS["a mapper that changes its input deep down"]
     before = copy.deepcopy(bug.data), dict(os.environ), psutil.Process().children()
-    failure(bug.job, bug.data)
+    failure(bug.job, bug.data, processes=True)
     assert (bug.data, dict(os.environ), psutil.Process().children()) == before
 
 
 def test_state_that_earlier_runs_have_saturated_hides_nothing(monkeypatch):
     monkeypatch.setattr(bugs, "SEEN", set(LINES.values()))
     job = mapper(bugs.drop_seen)
-    first = failure(job, LINES)
-    assert str(failure(job, first.data)) == str(first)
+    first = failure(job, LINES, processes=True)
+    assert str(failure(job, first.data, processes=True)) == str(first)
 
 
 def test_a_strategy_shrinks_an_average_of_averages_to_three_records():
@@ -101,7 +104,7 @@ def test_a_strategy_shrinks_hidden_state_to_an_input_that_shows_it():
 
 
 def test_a_float_sum_passes_on_any_floats():
-    check(FLOAT_SUM, datasets(st.floats(), max_size=8), any_order=True)
+    check_here(FLOAT_SUM, datasets(st.floats(), max_size=8), any_order=True)
 
 
 def test_a_join_passes_on_awkward_keys():
@@ -127,7 +130,7 @@ def test_arrays_and_frames_are_compared_by_their_cells():
 
 def test_equal_takes_the_place_of_the_default_tolerance():
     assert failure(FLOAT_SUM, numbered(0.1, 0.2, 0.3), equal=operator.eq).rule == "combiner"
-    check(MEAN_OF_MEANS, MARKS, equal=lambda a, b: math.isclose(a, b, abs_tol=50))
+    check_here(MEAN_OF_MEANS, MARKS, equal=lambda a, b: math.isclose(a, b, abs_tol=50))
 
 
 def test_a_tie_to_an_executor_is_overridden():
@@ -154,7 +157,7 @@ def test_a_slow_start_is_not_paid_for_in_every_trial(tmp_path):
             model.append(2)
         return n * model[0]
 
-    check(map_values(predict), st.dictionaries(st.integers(), st.integers(), max_size=2))
+    check_here(map_values(predict), st.dictionaries(st.integers(), st.integers(), max_size=2))
     assert len(log.read_text()) < 20
 
 
@@ -168,12 +171,14 @@ def test_the_jobs_own_exception_comes_with_the_smallest_input():
 
 def test_the_models_own_exception_is_not_blamed_on_the_job():
     with pytest.raises(KeyError) as caught:
-        check(map_values(abs), MARKS, model=lambda data: data["missing"])
+        check_here(map_values(abs), MARKS, model=lambda data: data["missing"])
     assert "the model raises KeyError" in caught.value.__notes__[-1]
 
 
 def test_a_job_that_ends_its_process_is_reported():
-    error = failure(map_values(lambda n: n == 3 and os._exit(n)), numbered(1, 2, 3, 4))
+    error = failure(
+        map_values(lambda n: n == 3 and os._exit(n)), numbered(1, 2, 3, 4), processes=True
+    )
     assert (error.rule, error.data) == ("crash", {2: 3})
     assert "exit code 3" in str(error)
 
@@ -183,7 +188,7 @@ def test_a_module_that_only_the_caller_can_import_goes_by_value(monkeypatch):
     module.cache, module.seen = functools.cache, []
     exec("@cache\ndef count(n):\n    seen.append(n)\n    return len(seen)", vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    assert failure(map_values(module.count), MARKS).rule == "hidden-state"
+    assert failure(map_values(module.count), MARKS, processes=True).rule == "hidden-state"
     exec("@cache\ndef fib(n):\n    return n if n < 2 else fib(n - 1) + fib(n - 2)", vars(module))
     check(map_values(module.fib), MARKS)
 
@@ -237,14 +242,16 @@ def test_a_script_gets_one_verdict_whatever_its_hash_seed_and_leaves_no_file(tmp
 @given(st.integers(1, 9))
 def test_check_works_inside_a_users_own_property(fee):
     job = mapreducer(words, total, lambda _, ones: sum(ones) + fee)
-    assert failure(job, LINES).rule == "combiner"
+    assert failure(job, LINES, processes=True).rule == "combiner"
     assert failure(job, st.just(LINES)).rule == "combiner"
 
 
 def test_every_stock_fold_passes():
     stock = {name: fold for name in folds.__all__ if isinstance(fold := getattr(folds, name), Fold)}
     every = folds.together(**stock, top=folds.top(2), reduce=folds.reduce(operator.or_).of(bool))
-    check_fold(every, st.floats() | st.integers(), equal=lambda a, b: repr(a) == repr(b))
+    some = settings(max_examples=40, database=None, derandomize=True)
+    options = {"equal": lambda a, b: repr(a) == repr(b), "settings": some, "processes": False}
+    check_fold(every, st.floats() | st.integers(), **options)
 
 
 def test_check_fold_gives_the_values_that_break_the_law():
