@@ -36,6 +36,7 @@ bench-spill: .venv-bench/ready
 soak: $(VENV)/ready-dev
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/python -m benchmarks.soak_writers
+	MRPIPE_SOAK=1 $(BIN)/python -m pytest tests/testing/test_catalogue.py
 
 playground: $(VENV)/ready
 	$(BIN)/python -m playground.build build/playground
