@@ -24,7 +24,7 @@ def build(folder: Path) -> None:
         sys.exit(f"{folder} holds other files than a playground. Name a new or empty folder.")
     with TemporaryDirectory() as temporary:
         site = Path(temporary, "site")
-        _scripts(site)
+        _scripts(site, Path(temporary, "scripts"))
         _wheels(site / "python", Path(temporary, "source"))
         _content(site)
         if folder.exists():
@@ -32,19 +32,21 @@ def build(folder: Path) -> None:
         shutil.copytree(site, folder)
 
 
-def _scripts(site: Path) -> None:
+def _scripts(site: Path, source: Path) -> None:
     """The page and the sandbox, each as one script, with Pyodide and the licences of all."""
     if (npm := shutil.which("npm")) is None:
         sys.exit("The playground is built with npm, which is not on PATH. Install Node.js.")
-    _run(npm, "ci", "--silent")
+    # npm works in a copy, so that two builds at once do not share node_modules.
+    shutil.copytree(HERE, source, ignore=shutil.ignore_patterns("node_modules"))
+    _run(npm, "ci", "--silent", cwd=source)
     entries = ["main=page/main.js", "main=page/main.css", "python/worker=sandbox/worker.js"]
     options = ["--bundle", "--minify", "--format=esm", "--external:node:*", "--external:ws"]
     options += ["--loader:.html=text", "--loader:.py=text", "--log-level=error"]
-    _run(npm, "exec", "--no", "--", "esbuild", *entries, *options, f"--outdir={site}")
+    _run(npm, "exec", "--no", "--", "esbuild", *entries, *options, f"--outdir={site}", cwd=source)
     shutil.copy(HERE / "page" / "index.html", site)
     for name in ("pyodide.asm.wasm", "python_stdlib.zip"):
-        shutil.copy(HERE / "node_modules" / "pyodide" / name, site / "python")
-    licences = [ROOT / "LICENSE", *sorted((HERE / "node_modules").glob("**/LICENSE"))]
+        shutil.copy(source / "node_modules" / "pyodide" / name, site / "python")
+    licences = [ROOT / "LICENSE", *sorted((source / "node_modules").glob("**/LICENSE"))]
     texts = [f"{path.parent.name}\n\n{path.read_text(encoding='utf-8')}" for path in licences[1:]]
     texts.insert(0, f"mrpipe\n\n{licences[0].read_text(encoding='utf-8')}")
     texts.append(
@@ -80,8 +82,8 @@ def _content(site: Path) -> None:
     (site / MARK).write_text(json.dumps(content), encoding="utf-8")
 
 
-def _run(*command: str | Path) -> None:
-    subprocess.run(command, cwd=HERE, check=True)
+def _run(*command: str | Path, cwd: Path = HERE) -> None:
+    subprocess.run(command, cwd=cwd, check=True)
 
 
 if __name__ == "__main__":
