@@ -37,6 +37,7 @@ soak: $(VENV)/ready-dev
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/python -m benchmarks.soak_writers
 	MRPIPE_SOAK=1 $(BIN)/python -m pytest tests/testing/test_catalogue.py
+	HYPOTHESIS_PROFILE=thorough $(BIN)/python -m pytest tests/cache/test_history.py
 
 playground: $(VENV)/ready
 	$(BIN)/python -m playground.build build/playground
