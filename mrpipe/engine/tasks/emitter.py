@@ -7,14 +7,15 @@ each of them, because a call for each pair would cost as much as the rest of the
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from inspect import CO_GENERATOR
 from itertools import chain
-from types import GeneratorType
+from types import FunctionType, GeneratorType
 from typing import Any
 
 from mrpipe.engine.failures import Failed, caught
 from mrpipe.engine.tasks.skipping import Skipper
 from mrpipe.plan.keys import ALWAYS_VALID, check_key
-from mrpipe.plan.stages import Map, Pair, as_pair, items_of, with_side
+from mrpipe.plan.stages import Map, Pair, as_pair, items_of, returns_value, with_side
 
 _NO_PAIR: Any = object()
 
@@ -132,17 +133,19 @@ class Emitter:
 
     def _outputs(self, records: Iterable[Pair]) -> Iterator[Iterable[Any]]:
         map, accepted = self.map, None
+        usual = GeneratorType if _only_yields(map) else list  # What needs no further look.
         try:
             for self.key, value in records:
                 try:
                     output = map(self.key, value)
-                    if type(output) is GeneratorType:
-                        # A generator's code needs a look only once, for a `return` with a value.
-                        if output.gi_code is not accepted:
-                            given, output = output, items_of(output)
-                            accepted = given.gi_code if given is output else None
-                    elif type(output) is not list:
+                    if type(output) is usual:
+                        pass
+                    elif type(output) is not GeneratorType:
                         output = items_of(output)
+                    # A generator's code needs a look only once, for a `return` with a value.
+                    elif output.gi_code is not accepted:
+                        given, output = output, items_of(output)
+                        accepted = given.gi_code if given is output else None
                 except BaseException as error:
                     raise self._blame(error) from None
                 yield output
@@ -187,6 +190,12 @@ class Emitter:
                 error = clearer
                 error.__context__ = None
         return self.skipper.failed(error, self.step, self.key)
+
+
+def _only_yields(map: Any) -> bool:
+    """Whether it is a generator function that returns no value."""
+    code = map.__code__ if type(map) is FunctionType else None
+    return code is not None and bool(code.co_flags & CO_GENERATOR) and not returns_value(code)
 
 
 def unreadable(error: Exception) -> Failed:
