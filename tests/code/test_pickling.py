@@ -2,7 +2,7 @@
 
 import pytest
 
-from mrpipe import Sequential, map_values, mapreducer
+from mrpipe import InvalidKeyError, map_values, mapreducer
 from tests.scripts import run_script
 
 
@@ -40,13 +40,11 @@ def test_many_markers_stay_apart_and_old_ones_are_still_known(processes):
         assert len({*found["a"], *found["b"]}) == 6002
 
 
-def test_a_marker_may_be_a_key(anywhere):
+def test_a_marker_is_no_key_although_it_survives_pickling(anywhere):
     other = object()
     job = mapreducer(lambda n, x: [(n if n < 2 else other, x)], lambda _, xs: sum(xs))
-    data = dict.fromkeys(range(20), 1)
-    assert (
-        job(data, executor=anywhere) == job(data, executor=Sequential()) == {0: 1, 1: 1, other: 18}
-    )
+    with pytest.raises(InvalidKeyError, match="<object object"):
+        job(dict.fromkeys(range(20), 1), executor=anywhere)
 
 
 def test_a_scripts_curried_and_dispatched_functions_run(tmp_path):
