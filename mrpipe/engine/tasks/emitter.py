@@ -155,13 +155,15 @@ class Emitter:
     def _whole_outputs(self, records: Iterable[Pair]) -> Iterator[list[Pair]]:
         """For `skip=`: a record's pairs are kept only once it has been mapped to its end."""
         map, skipper, new_counts = self.map, self.skipper, self.skipper.new_counts
+        only_yields = _only_yields(map)
         try:
             for self.key, value in records:
                 if new_counts:
                     skipper.keep_counts()
                 try:
-                    output = map(self.key, value)
-                    pairs = output if type(output) is list else list(items_of(output))
+                    pairs: Any = map(self.key, value)
+                    if type(pairs) is not list:
+                        pairs = list(pairs if only_yields else items_of(pairs))
                     for pair in pairs:
                         key, _ = pair if type(pair) is tuple and len(pair) == 2 else as_pair(pair)
                         if type(key) not in ALWAYS_VALID:
