@@ -285,6 +285,8 @@ COMPOSED = {
             ),
             plain.SUMMARY,
         ),
+        # The loop first meets a day at a row that `where` keeps, and mrpipe at any row.
+        answer=lambda days: {day: days[day] for day in sorted(days) if days[day]},
     ),
     "chain: two shuffles": on_files(
         EVENTS_JSONL,
