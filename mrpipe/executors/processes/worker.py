@@ -91,11 +91,21 @@ def serve(pipe_handle: int, lifeline_handle: int) -> None:
     kind = getattr(connection, "PipeConnection", connection.Connection)
     pipe = kind(pipe_handle)
     _end_with_caller(kind(lifeline_handle, writable=False))
+    _reuse_freed_memory()
     receiver = Receiver()
     with suppress(EOFError, OSError):
         pipe.send_bytes(b"")
         while True:
             pipe.send_bytes(_answer(receiver, *pickle.loads(pipe.recv_bytes())))
+
+
+def _reuse_freed_memory() -> None:
+    """Spare a new process the page faults that double the time of work on NumPy arrays.
+
+    glibc maps a large allocation afresh each time, until a larger one has been freed. The pages of
+    this one are never touched, and with other allocators it has no effect.
+    """
+    bytes(8 * 2**20)
 
 
 def _answer(
