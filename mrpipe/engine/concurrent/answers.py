@@ -111,7 +111,7 @@ class Answers:
         with self._explained():
             _make_private(self._path)
             self._database = sqlite3.connect(
-                self._path, _SECONDS_FOR_LOCK, isolation_level=None, check_same_thread=False
+                self._path, timeout=_SECONDS_FOR_LOCK, isolation_level=None, check_same_thread=False
             )
             try:
                 # SQLite does not wait for its own lock when it changes a file's journal mode.
