@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
+import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -82,11 +84,11 @@ class Content:
         return memory
 
     def _to_file(self, frames: Frames) -> _File | None:
-        """A file in memory with no name, so that nothing is left however this process ends."""
+        """A file with no name, so that nothing is left however this process ends."""
         wanted = sum(self._sizes) >= LARGE and len(_with_files) < _MOST_FILES
-        if wanted and hasattr(os, "memfd_create"):
+        if wanted and sys.platform == "linux":
             with suppress(OSError):
-                finalize(self, os.close, descriptor := os.memfd_create("mrpipe")).atexit = False
+                finalize(self, os.close, descriptor := _nameless_file()).atexit = False
                 _with_files.add(self)
                 path = f"/proc/{os.getpid()}/fd/{descriptor}"
                 # After a change of user, no other process may look at this one's files.
@@ -108,6 +110,12 @@ class Content:
 
 
 _with_files: WeakSet[Content] = WeakSet()
+
+
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):  # conda's builds of Python lack it.
+        return os.memfd_create("mrpipe")
+    return os.open(tempfile.gettempdir(), os.O_TMPFILE | os.O_RDWR, 0o600)
 
 
 def buffers_into(frames: list[memoryview]) -> Callable[[PickleBuffer], bool]:

@@ -33,7 +33,7 @@ def is_mapped(address):
     for line in Path("/proc/self/maps").read_text().splitlines():
         start, end = (int(each, 16) for each in line.split()[0].split("-"))
         if start <= address < end:
-            return "memfd" in line
+            return line.endswith("(deleted)")  # A file with no name.
 
 
 LARGE = {
@@ -62,7 +62,12 @@ def test_stages_and_rounds_share_one_copy_in_each_worker(keeping, kind):
 
 @on_linux
 @pytest.mark.parametrize("name", ["Processes", "Pool"])
-def test_arrays_and_tables_are_mapped_wherever_they_are_held(executors, module, name):
+@pytest.mark.parametrize("as_on_conda", [False, True])
+def test_arrays_and_tables_are_mapped_wherever_they_are_held(
+    executors, module, monkeypatch, name, as_on_conda
+):
+    if as_on_conda:
+        monkeypatch.delattr(os, "memfd_create", raising=False)
     code = module("WEIGHTS = None")
     code.WEIGHTS = numpy.ones(200_000)
     held = {"deep": [Node(numpy.ones((500, 400), order="F"))]}

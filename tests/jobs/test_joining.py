@@ -3,8 +3,8 @@
 import json
 import mmap
 import operator
-import os
 import pickle
+import sys
 from functools import reduce
 from random import Random
 
@@ -370,6 +370,6 @@ def test_a_dict_of_arrays_is_not_pickled_for_each_round_and_a_change_to_it_shows
         return [("all", int(named[1][-1])), ("mapped", int(isinstance(owner, mmap.mmap)))]
 
     job = iterate(using(adding, state=pipeline()), 3)
-    mapped = 6 if hasattr(os, "memfd_create") else 0
+    mapped = 6 if sys.platform == "linux" else 0
     assert job({"all": 0}, executor=processes) == {"all": 45, "mapped": mapped}
     assert job({"all": 0}) == {"all": 45, "mapped": 0}
