@@ -53,21 +53,20 @@ class _Limiter:
         self._modules = 0
         self._finder = _AfterImport(self._limit)
 
-    @contextmanager
-    def one_thread(self) -> Iterator[None]:
-        thread = threading.get_ident()
-        try:
-            with self._lock:
-                self._of_thread.setdefault(thread, {})
-                self._finder.install()
-            self._limit()
-            yield
-        finally:
-            with self._lock:
-                _restore(self._of_thread.pop(thread, {}))
-                if not self._of_thread:
-                    self._finder.uninstall()
-                    _restore(self._of_process)
+    def begin(self) -> None:
+        """This thread starts a task."""
+        with self._lock:
+            self._of_thread.setdefault(threading.get_ident(), {})
+            self._finder.install()
+        self._limit()
+
+    def end(self) -> None:
+        """This thread's task has ended. It is safe to call this if `begin` was cut short."""
+        with self._lock:
+            _restore(self._of_thread.pop(threading.get_ident(), {}))
+            if not self._of_thread:
+                self._finder.uninstall()
+                _restore(self._of_process)
 
     def _limit(self) -> None:
         # A scan takes milliseconds, so it is made only after an import. It imports, and may wait
@@ -188,7 +187,7 @@ class _Loader:
         self._execute(self._loader, module)
 
 
-_limiter = _Limiter()
-one_native_thread = _limiter.one_thread
+# Not a generator: one that Ctrl-C leaves open is closed by the collector, in some later task.
+one_native_thread = _Limiter()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_limiter.reset)
+    os.register_at_fork(after_in_child=one_native_thread.reset)

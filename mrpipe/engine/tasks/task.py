@@ -70,7 +70,8 @@ class Task:
                 if self.settings is not None:
                     stack.enter_context(self.settings.applied(report.logs))
                 if not nested:
-                    stack.enter_context(one_native_thread())
+                    stack.callback(one_native_thread.end)
+                    one_native_thread.begin()
                 if self.shared.data is not None:  # Otherwise the caller's run has done this.
                     stack.enter_context(FewFullCollections())
                 start = perf_counter()  # Imports are not the task's own work.
