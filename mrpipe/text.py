@@ -19,6 +19,7 @@ _short.maxstring = _short.maxother = 200
 _short.maxtuple = 12
 
 _SCALARS, _COLLECTIONS = (str, bytes, int, float, type(None)), (tuple, list, set, frozenset)
+_PLAIN_ARGUMENTS = {*_SCALARS, tuple}
 _SECRET = re.compile("key$|_key|token|secret|passw|auth|credential", re.IGNORECASE)
 
 
@@ -43,8 +44,12 @@ def show(value: object) -> str:
 
     >>> show(list(range(1000)))
     '[0, 1, 2, 3, 4, 5, ...]'
+
+    An exception that holds objects gives only its message. They may be a request, with its API key.
     """
     try:
+        if isinstance(value, BaseException) and not set(map(type, value.args)) <= _PLAIN_ARGUMENTS:
+            return f"{type(value).__name__}({show(str(value))})"
         return printable(_short.repr(value))
     except Exception:
         return f"<{type(value).__name__}>"

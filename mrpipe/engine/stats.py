@@ -37,6 +37,10 @@ class Skipped:
     def __iter__(self) -> Iterator[Any]:
         return iter((self.key, self.error))
 
+    def __repr__(self) -> str:
+        key, error, stage, value = self.key, show(self.error), self.stage, self.value
+        return f"Skipped({key=}, error={error}, {stage=}, {value=})"
+
 
 class StageStats(NamedTuple):
     """What one stage did.

@@ -206,3 +206,17 @@ def test_take_after_a_filter_pays_for_a_few_times_what_it_needs(executor):
     job = one | filter_items(lambda _, n: n % 4 == 3) | take(5)
     assert list(job({n: n for n in range(3000)}, executor=executor)) == [3, 7, 11, 15, 19]
     assert len(asked) <= 4 * 20
+
+
+def test_a_skipped_call_is_printed_without_the_headers_of_its_request(api):
+    async def post(prompt):
+        body, headers = {"messages": [{"content": prompt}]}, {"Authorization": "hidden"}
+        url = f"{api.url}/chat/completions"
+        async with aiohttp.request("POST", url, json=body, headers=headers) as response:
+            response.raise_for_status()
+
+    api.status = lambda prompt, _: 401 if prompt == "p1" else 200
+    run = map_concurrent(post).run(prompts(3), skip=1)
+    assert "hidden" in repr(run.skipped[0].error)
+    for printed in repr(run), repr(run.skipped):
+        assert ("Unauthorized" in printed, "hidden" in printed) == (True, False)
