@@ -31,20 +31,14 @@ from mrpipe import (
     take,
     using,
 )
-from mrpipe.testing import RuleError, check
+from mrpipe.testing import check
 from tests.scripts import run_script
 from tests.testing import sample_settings
 from tests.testing.bugs import LINES, MARKS, MEAN_OF_MEANS, holding, numbered, same, together, words
+from tests.testing.helpers import check_here, failure
 from tests.testing.lawful import FLOAT_SUM, WEIGHTS
 
-check_here = partial(check, processes=False)
 both_ways = pytest.mark.parametrize("processes", [False, True])
-
-
-def failure(*arguments, processes=False, **options):
-    with pytest.raises(RuleError) as caught:
-        check(*arguments, processes=processes, **options)
-    return caught.value
 
 
 def numpy_noise():

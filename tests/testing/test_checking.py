@@ -28,9 +28,10 @@ from mrpipe import (
     mapreducer,
     read_text,
 )
-from mrpipe.testing import RuleError, check, check_fold, datasets, keys
+from mrpipe.testing import check, check_fold, datasets, keys
 from tests.testing import bugs
 from tests.testing.bugs import BUGS, LINES, MARKS, MEAN_OF_MEANS, numbered, together, total, words
+from tests.testing.helpers import check_here, failure
 from tests.testing.lawful import FLOAT_SUM
 
 
@@ -38,15 +39,6 @@ def test_a_job_is_checked_under_the_callers_decimal_context():
     with decimal.localcontext(prec=3):
         thirds = map_values(lambda n: str(decimal.Decimal(n) / 3))
         assert check(thirds, {"a": 1}, model=lambda data: dict.fromkeys(data, "0.333")) is None
-
-
-check_here = functools.partial(check, processes=False)
-
-
-def failure(*arguments, checker=check, processes=False, **options):
-    with pytest.raises(RuleError) as caught:
-        checker(*arguments, processes=processes, **options)
-    return caught.value
 
 
 def test_the_message_names_rule_stage_function_input_answers_and_fix():

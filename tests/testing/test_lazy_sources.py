@@ -6,19 +6,14 @@ import pytest
 from hypothesis import strategies as st
 
 from mrpipe import cogroup, concat, folds, join, map_values, mapper, mapreducer, sample, take, using
-from mrpipe.testing import RuleError, check
+from mrpipe.testing import check
 from tests.testing.bugs import LINES, MARKS, MEAN_OF_MEANS, holding, numbered, same, words
+from tests.testing.helpers import failure
 from tests.testing.lawful import FLOAT_SUM
 
 SIZES = map_values(abs)
 BOTH = cogroup(a=same, b=same)
 MEANS = MARKS | MEAN_OF_MEANS
-
-
-def failure(*arguments, processes=False, **options):
-    with pytest.raises(RuleError) as caught:
-        check(*arguments, processes=processes, **options)
-    return caught.value
 
 
 @pytest.mark.parametrize(
