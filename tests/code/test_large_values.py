@@ -5,6 +5,7 @@ import os
 import sys
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy
@@ -29,11 +30,11 @@ def keeping(request, executors):
     return executors[request.param]
 
 
-def is_mapped(address):
+def is_mapped(address, in_memory):
     for line in Path("/proc/self/maps").read_text().splitlines():
         start, end = (int(each, 16) for each in line.split()[0].split("-"))
         if start <= address < end:
-            return line.endswith("(deleted)")  # A file with no name.
+            return line.endswith("(deleted)") and ("memfd" in line) == in_memory
 
 
 LARGE = {
@@ -68,6 +69,7 @@ def test_arrays_and_tables_are_mapped_wherever_they_are_held(
 ):
     if as_on_conda:
         monkeypatch.delattr(os, "memfd_create", raising=False)
+    mapped = partial(is_mapped, in_memory=hasattr(os, "memfd_create"))
     code = module("WEIGHTS = None")
     code.WEIGHTS = numpy.ones(200_000)
     held = {"deep": [Node(numpy.ones((500, 400), order="F"))]}
@@ -76,7 +78,7 @@ def test_arrays_and_tables_are_mapped_wherever_they_are_held(
     def look(_):
         array, column = held["deep"][0].number, table["n"].chunk(7)
         places = code.WEIGHTS.ctypes.data, array.ctypes.data, column.buffers()[1].address
-        return all(map(is_mapped, places)), code.WEIGHTS.sum() + array.sum(), column[5].as_py()
+        return all(map(mapped, places)), code.WEIGHTS.sum() + array.sum(), column[5].as_py()
 
     assert set(map_values(look)(DATA, executor=executors[name]).values()) == {(True, 400_000, 5)}
 
