@@ -74,7 +74,7 @@ class Opened:
         self._hashed: set[str] = set()
         self._made: set[str] = set()
         self._saved, self._begun = "", False
-        self._modules: set[str] | None = None
+        self._modules: frozenset[str] | None = None
 
     @contextmanager
     def watching(self, functions: object, tokens: Iterable[str], named: Named) -> Iterator[None]:
@@ -91,7 +91,7 @@ class Opened:
                         self._inherit(_read_by_caches, owner, owner.cache_clear)
                 for path in named.paths:
                     self.files[path] = self._unsaved[path] = digest_of_path(path, self.folder)
-                self._modules = None if named.modules is None else set(named.modules)
+                self._modules = named.modules
                 self._begun = True
         _watching.set(self)
         _running.append(self)
@@ -126,8 +126,10 @@ class Opened:
 
     def _note_modules(self) -> None:
         """A step that imports by a computed name may have used any module of the user's."""
-        for module in users_modules() if self._modules is not None else ():
-            if module.__name__ not in (self._modules or ()) and vars(module).get("__file__"):
+        if self._modules is None:
+            return
+        for module in users_modules():
+            if module.__name__ not in self._modules and vars(module).get("__file__"):
                 self.note("open", str(module.__file__), 0)
 
     def _was_made(self, path: str) -> bool:

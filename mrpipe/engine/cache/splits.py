@@ -7,9 +7,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
-from hashlib import sha256
+from hashlib import file_digest, sha256
+from io import BufferedIOBase
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from toolz import partition_all
 
@@ -136,11 +137,8 @@ def _of_bytes(split: FileSplit) -> str:
 
 @lru_cache(2)
 def _of_file(file: File) -> str:
-    hashed = sha256()
     with file.open() if file.member else file.place.open_version(file.version, file.size) as stream:
-        while block := stream.read(2**20):
-            hashed.update(block)
-    return hashed.hexdigest()
+        return file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()
 
 
 class _Cursor:
