@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from types import FunctionType, MethodType
 from typing import Any, TypeVar
@@ -95,6 +95,16 @@ class Pickled:
         """If the bytes are the same, take its token. Workers keep it while the first lives."""
         if (self.data, self.program, self.needs) == (earlier.data, earlier.program, earlier.needs):
             self.token, self._kept = earlier.token, earlier._kept or earlier
+
+    @cached_property
+    def on_release(self) -> set[Callable[[str], object]]:
+        """What `release` calls. Whoever sends this value to a worker adds a function here."""
+        return set()
+
+    def release(self, run: str) -> None:
+        """Say that the run has ended. A traceback may keep this object for much longer."""
+        for tell in self.on_release.copy():
+            tell(run)
 
     def __getstate__(self) -> dict[str, Any]:
         data = self.data if self._value is None else self.data or dumps(self._value)

@@ -36,27 +36,38 @@ class Delivery(NamedTuple):
     values: Sequence[Value] = ()
 
 
-class Sender:
-    """Remembers what has been sent. It calls `free(name)` when the caller drops a sent value.
+class _Sent(NamedTuple):
+    """A value's name on the worker, the call that frees it there, and the runs that use it."""
 
-    A value that is dropped and later sent again gets a new name. So a late message to free the old
-    name cannot remove the new value.
+    name: str
+    free: finalize[..., Pickled]
+    runs: set[str]
+
+
+class Sender:
+    """Remembers what has been sent, and calls `free(name)` for a value that is no longer needed.
+
+    That is when the last run that uses it ends, or sooner if the caller drops it. A value that is
+    freed and later sent again gets a new name. So a late message to free the old name cannot
+    remove the new value.
     """
 
     def __init__(self, free: Callable[[str], object]) -> None:
         self._free = free
         self._names = map(f"{token_hex(8)}-{{}}".format, count())
-        self._sent: dict[str, tuple[str, finalize[..., Pickled]]] = {}  # By token.
+        self._sent: dict[str, _Sent] = {}  # By token.
 
     def pack(self, task: Task, *, again: bool = False) -> Delivery:
         """The task with the values that were not sent before or, with `again`, with them all."""
         if not task.shared.token:  # It was never packed, so it travels inside the task.
             return Delivery(task)
+        task.shared.on_release.add(self._run_ended)
         values: dict[str, Value] = {}
 
         def name_of(value: Pickled) -> str:
             sent = self._sent.get(value.token)
-            name = sent[0] if sent else self._add(value)
+            name, _, runs = sent or self._add(value)
+            runs.add(task.run)
             if (again or not sent) and name not in values:
                 needs = list(map(name_of, value.needs))
                 values[name] = Value(name, _state(value), needs)
@@ -69,15 +80,21 @@ class Sender:
     def close(self) -> None:
         """Forget all that was sent."""
         while self._sent:
-            _, (_, finalizer) = self._sent.popitem()
-            finalizer.detach()
+            self._sent.popitem()[1].free.detach()
 
-    def _add(self, value: Pickled) -> str:
+    def _add(self, value: Pickled) -> _Sent:
         name = next(self._names)
         finalizer = finalize(value, self._dropped, value.token, name)
         finalizer.atexit = False
-        self._sent[value.token] = name, finalizer
-        return name
+        sent = self._sent[value.token] = _Sent(name, finalizer, set())
+        return sent
+
+    def _run_ended(self, run: str) -> None:
+        for _, free, runs in self._sent.copy().values():
+            if run in runs:
+                runs.discard(run)
+                if not runs:
+                    free()
 
     def _dropped(self, token: str, name: str) -> None:
         self._sent.pop(token, None)

@@ -34,8 +34,10 @@ class PackedFunctions:
         """User code has run in the caller, and may have changed what the functions refer to."""
         self._fresh.clear()
 
-    def clear(self) -> None:
-        """Let go of everything, so that workers do too."""
+    def release(self, run: str) -> None:
+        """Let go of everything, and have the workers do the same."""
+        for _, pickled in self._packed.values():
+            pickled.release(run)
         self._fresh.clear()
         self._packed.clear()
 

@@ -152,7 +152,7 @@ class PhaseRunner:
         return function, arguments
 
     def close(self) -> None:
-        self.functions.clear()
+        self.functions.release(self.run_id)
         self._sizers.clear()
         try:
             self.tracker.close()

@@ -10,7 +10,7 @@ import asyncio
 import pickle
 import sys
 from collections import deque
-from collections.abc import Collection, Coroutine, Sequence
+from collections.abc import Collection, Coroutine, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from secrets import randbits
@@ -123,10 +123,17 @@ class WorkerExtension:
             for client in list(self.clients):
                 with suppress(OSError, RuntimeError):  # The worker is closing.
                     events = await self.worker.scheduler.events(topic=client)
-                    if events and events[-1][1].get("action") == "remove-client":
+                    if _has_left(event for _, event in events):
                         self.drop(client, list(self.clients[client].run_stores))
                         del self.clients[client]
                         self._keep_wanted_values()
+
+
+def _has_left(events: Iterable[Any]) -> bool:
+    """Whether a client is gone. A task that it sent may be logged after it has left."""
+    actions = (event.get("action") for event in events if isinstance(event, dict))
+    moves = [action for action in actions if action in ("add-client", "remove-client")]
+    return moves[-1:] == ["remove-client"]
 
 
 def extension_of(worker: Any) -> WorkerExtension:

@@ -37,6 +37,8 @@ from tests.generated import assert_agrees, cases, exactly, inputs
 from tests.scripts import eventually, run_script, start_script
 from tests.servers import HOST, dask_by_hand
 
+MODULE_TABLE = bytes(2 * 10**6)
+
 
 @pytest.fixture(scope="module")
 def dask(client):
@@ -135,6 +137,16 @@ def test_functions_are_unpickled_once_on_each_worker_and_freed_afterwards(dask, 
     arrivals = (tmp_path / "arrivals").read_text().split()
     assert len(arrivals) == len(set(arrivals))
     eventually(lambda: held(client) == 0)
+
+
+@pytest.mark.parametrize("size", [10, 3 * 10**6])
+def test_a_failed_run_frees_its_functions_though_its_traceback_is_kept(dask, client, size):
+    table = bytes(size)
+    job = map_values(lambda n: table[n] + MODULE_TABLE[n]) | mapreducer(lambda *_: 1 / 0, folds.sum)
+    with pytest.raises(ZeroDivisionError) as kept:
+        job({0: 0}, executor=dask)
+    eventually(lambda: held(client) == 0)
+    assert kept.value.__traceback__ is not None
 
 
 def test_a_per_worker_value_lasts_from_run_to_run(dask):
@@ -261,15 +273,17 @@ def test_the_workers_drop_the_blocks_of_a_caller_that_was_killed(client, tmp_pat
         import time
         def wait(event):
             if event.phase == "reduce":
-                print(flush=True)
+                print(executor.client.id, flush=True)
                 time.sleep(100)
-        with Dask({client.scheduler.address!r}, progress=wait):
+        with Dask({client.scheduler.address!r}, progress=wait) as executor:
             mapreducer(lambda k, v: [(k, v)], folds.sum)({{1: 1, 2: 2}})
     """
     with start_script(script, tmp_path) as caller:
-        caller.stdout.readline()
+        topic = caller.stdout.readline().strip()
         assert held(client) > 0
         caller.kill()
+    eventually(lambda: any(e["action"] == "remove-client" for _, e in client.get_events(topic)))
+    client.log_event(topic, {"action": "update-graph"})  # As for a task that was on its way.
     eventually(lambda: time.sleep(0.2) or held(client) == 0)
 
 
