@@ -51,8 +51,8 @@ class Content:
         """Whether these frames are the same, byte for byte."""
         if list(map(len, frames)) != self._sizes:
             return False
-        return all(
-            bytes(ours[at : at + LARGE // 8]) == bytes(theirs[at : at + LARGE // 8])
+        return all(  # `==` on two views would compare them one byte at a time.
+            bytes(ours[at : at + LARGE // 8]).startswith(theirs[at : at + LARGE // 8])
             for ours, theirs in zip(self._frames(), frames)
             for at in range(0, len(ours), LARGE // 8)
         )

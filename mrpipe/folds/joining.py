@@ -21,6 +21,8 @@ def join_all(operator: Callable[[V, V], V], values: list[V]) -> V:
     >>> join_all(list.__iadd__, [[1], [2], [3]])
     [1, 2, 3]
     """
+    if len(values) == 1:
+        return values[0]
     while len(values) > _RUN:
         values = [_join_run(operator, values[at : at + _RUN]) for at in range(0, len(values), _RUN)]
     return _join_run(operator, values)
