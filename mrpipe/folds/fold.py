@@ -151,6 +151,8 @@ class Shortcut:
     is_exact: Callable[[list[Any]], bool] | None = None
     # False if a state is as large as its values, so that summarizing early gains nothing.
     shrinks: bool = True
+    # For a fold that needs only one value of a key: `keep(held, key, value)` notes it in a dict.
+    keep: Callable[[dict[Any, Any], Any, Any], object] | None = None
     # `[fold(None, group) for group in groups]`, but quicker. It does not change the groups.
     results: Results
     # How many calls of `where` are nested here. Each has its own marker for refused values.

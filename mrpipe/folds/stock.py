@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
-from operator import itemgetter
+from operator import itemgetter, setitem
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeVar
 
 from mrpipe.code.bound import Bound
@@ -187,8 +187,10 @@ variance: GivesQuotient = _stock(
 median: GivesQuotient = replace(quantile(0.5), name="folds.median")
 min: GivesValue = _ranked("min", Ranking(1, greatest=False, single=True))
 max: GivesValue = _ranked("max", Ranking(1, greatest=True, single=True))
-first: GivesValue = _stock("first", _first, _first, results=Bound(_each, _first))
-last: GivesValue = _stock("last", _last, _last, results=Bound(_each, _last))
+first: GivesValue = _stock(
+    "first", _first, _first, results=Bound(_each, _first), keep=dict.setdefault
+)
+last: GivesValue = _stock("last", _last, _last, results=Bound(_each, _last), keep=setitem)
 collect: GivesList = _stock("collect", list, concatenate, results=Bound(_each, list), shrinks=False)
 distinct: GivesList = _stock("distinct", *_tally, list, results=counting.distinct_of_each)
 frequencies: GivesCounts = _stock("frequencies", *_tally, results=counting.frequencies_of_each)

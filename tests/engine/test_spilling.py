@@ -61,6 +61,8 @@ JOBS = {
     "a hot key": (mapreducer(lambda k, n: [(k % 10 < 9 or k, f"{k:900}")], lambda _, v: v), MANY),
     "keys with one hash": (mapreducer(lambda k, n: [(-1 - k % 2, "x" * k)], lambda _, v: v), MANY),
     "a reducer that expands": (mapreducer(lambda k, n: [(k, n)], lambda k, _: f"{k:2000}"), MANY),
+    "the first of many values": (mapreducer(spread, folds.first), MANY),
+    "the last of many values": (mapreducer(spread, folds.last.then(str)), FEW),
     "stages in a row": (
         mapper(spread) | mapreducer(lambda k, x: [(k, x)], add)
         | mapreducer(lambda k, x: [(k % 3, x)], add, add),
@@ -112,7 +114,7 @@ def test_twenty_megabytes_of_values_go_through_in_a_few():
     assert peak < 4_000_000
 
 
-@pytest.mark.parametrize("reduce", [folds.sum, folds.max, add])
+@pytest.mark.parametrize("reduce", [folds.sum, folds.max, folds.last, add])
 def test_rare_long_keys_count_towards_the_limit(reduce):
     def words(_, n):
         return (("the" if i % 20 else f"{i:20000}", 1) for i in range(n))
@@ -121,6 +123,23 @@ def test_rare_long_keys_count_towards_the_limit(reduce):
     result, peak = peak_bytes(lambda: job({0: 20000}, executor=Sequential(memory=1)))
     assert result == job({0: 20000})
     assert peak < 5_000_000  # The keys take 20 MB.
+
+
+def test_values_that_a_later_one_replaces_are_not_held():
+    job = mapreducer(lambda _, n: ((i % 3, bytes([i]) * 10**6) for i in range(n)), folds.last)
+    run, peak = peak_bytes(lambda: job.run({0: 250}))
+    assert {key: value[0] for key, value in run.result.items()} == {0: 249, 1: 247, 2: 248}
+    assert peak < 20_000_000  # All the values take 250 MB.
+
+
+def test_small_values_that_large_ones_replace_count_towards_the_limit():
+    def growing(_, n):
+        return ((i % n, "" if i < n else f"{i:10000}") for i in range(2 * n))
+
+    job = mapreducer(growing, folds.last.then(len))
+    result, peak = peak_bytes(lambda: job({0: 1000}, executor=Sequential(memory=1)))
+    assert result == dict.fromkeys(range(1000), 10000)
+    assert peak < 4_000_000
 
 
 def test_the_folder_is_private_and_old_rounds_are_freed(temporary):

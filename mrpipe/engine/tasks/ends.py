@@ -14,7 +14,7 @@ from mrpipe.engine.memory import VALUE_BYTES, SizeEstimator
 from mrpipe.engine.shuffle.blocks import BLOCK_ROWS
 from mrpipe.engine.shuffle.rows import Rows, columns
 from mrpipe.engine.tasks.emitter import Emitter, unreadable
-from mrpipe.engine.tasks.folding import Folding, Totals
+from mrpipe.engine.tasks.folding import Folding, Keeping, Totals
 from mrpipe.engine.tasks.grouping import Combining, Dropping, Gatherer, Grouping
 from mrpipe.engine.tasks.map_side import MapSide, Tally
 from mrpipe.engine.tasks.reducing import Reduction
@@ -94,6 +94,8 @@ def _gatherer_for(stage: Stage, side: MapSide) -> Gatherer:
         return Combining(side, Reduction.combining(stage)) if stage.combines else Grouping(side)
     if (ones := same_steps(stage.reduce, folds.count)) or same_steps(stage.reduce, folds.sum):
         return Totals(side, shortcut, ones)
+    if shortcut.keep and not shortcut.select:
+        return Keeping(side, shortcut.keep)
     if shortcut.select or shortcut.is_exact or shortcut.shrinks:
         return Folding(side, shortcut)
     return Grouping(side)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
@@ -51,11 +51,39 @@ class Totals(Gatherer):
         side, totals = self.side, self.totals
         if side.work.measures and sum(totals.values()) == self._added.count:
             side.note_largest(totals, totals.values())  # The totals are as good as counts.
-        grouped = side.partitions == 1  # Then the reduce task has no need to group them again.
-        values = [[total] for total in totals.values()] if grouped else list(totals.values())
-        rows = side.rows(list(totals), values, grouped)
-        totals.clear()
-        side.write(rows)
+        side.write_values(totals)
+
+
+class Keeping(Gatherer):
+    """Holds one value for each key, such as its last, so that the others are freed at once."""
+
+    def __init__(self, side: MapSide, keep: Callable[[dict[Any, Any], Any, Any], object]) -> None:
+        super().__init__(side)
+        self.held: dict[Any, Any] = {}
+        self._keep = partial(keep, self.held)
+        self._counts: Counter[Any] = Counter()
+        self._raw = _raw_estimator(side)
+
+    def gather(self, pairs: Iterator[Any]) -> Gatherer:
+        side, held, estimator, raw = self.side, self.held, self.estimator, self._raw
+        while True:
+            keys: list[Any] = []
+            values: list[Any] = []
+            if not (last := side.emitter.into_columns(islice(pairs, raw.stride), keys, values)):
+                return self
+            raw.add(len(keys), last)
+            deque(map(self._keep, keys, values), 0)
+            if side.work.measures:
+                self._counts.update(keys)
+            # A later value may be larger than the one that it replaces, so all are weighed anew.
+            estimator.weight = 0
+            if estimator.add(len(held), last, len(held) * ROW_BYTES):
+                self.flush()
+
+    def flush(self) -> None:
+        self.side.note_largest(self._counts, self._counts.values())
+        self._counts.clear()
+        self.side.write_values(self.held)
 
 
 class Folding(Gatherer):
@@ -68,7 +96,7 @@ class Folding(Gatherer):
         super().__init__(side)
         self.shortcut = shortcut
         self.groups: Groups = {}
-        self._raw = SizeEstimator(min(side.limit or 2**62, _BYTES_BETWEEN_SUMMARIES))
+        self._raw = _raw_estimator(side)
         self._since_summaries = 0
         self._sample: Any = None
         self._by_split: Combining | None = None
@@ -158,3 +186,8 @@ class Folding(Gatherer):
     def _keys_of(self, lists: list[list[Any]]) -> list[Any]:
         keys = dict(zip(map(id, self.groups.values()), self.groups))
         return list(map(keys.__getitem__, map(id, lists)))
+
+
+def _raw_estimator(side: MapSide) -> SizeEstimator:
+    """For the values as they are emitted. It takes few large ones at once, even with no budget."""
+    return SizeEstimator(min(side.limit or 2**62, _BYTES_BETWEEN_SUMMARIES))

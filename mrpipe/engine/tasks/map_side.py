@@ -73,6 +73,14 @@ class MapSide:
         groups.clear()
         self.write(rows)
 
+    def write_values(self, held: dict[Any, Any]) -> None:
+        """Write a row for each key's one value, and empty the dict."""
+        grouped = self.partitions == 1  # Then the reduce task has no need to group them again.
+        values = [[value] for value in held.values()] if grouped else list(held.values())
+        rows = self.rows(list(held), values, grouped)
+        held.clear()
+        self.write(rows)
+
     def write(self, rows: Rows) -> None:
         """Route the rows, and write a block for each partition."""
         if not rows.keys:
