@@ -2,7 +2,7 @@
 
 import pytest
 
-from mrpipe import Processes, Threaded, cogroup, map_values, mapreducer
+from mrpipe import Processes, Threaded, cogroup, folds, map_values, mapreducer
 from tests.generated import Box, digest, exactly
 
 # The first tasks show that there will be so many rows that more partitions are worth having.
@@ -51,3 +51,21 @@ def test_a_task_may_write_ungrouped_pairs_many_times(workers):
     run = job.run(data, executor=workers)
     assert exactly(run.result) == exactly(job(data))
     assert (run.stages[0].pairs, run.stages[0].shuffled) == (63000, 63000)
+
+
+@pytest.mark.parametrize("fold", [folds.sum, folds.variance, folds.together(n=folds.mean)], ids=str)
+@pytest.mark.parametrize("late", [0.1, 0.1j], ids=["exact", "rounding"])
+def test_a_fold_is_the_same_when_keys_begin_to_repeat_or_values_to_round(workers, fold, late):
+    def pairs(n, _):
+        return [(n % 30_000 if n < 45_000 else n % 3, late * n if n % 9000 > 8000 else n / 7)]
+
+    job, data = mapreducer(pairs, fold), dict.fromkeys(range(50_000))
+    assert exactly(job(data, executor=workers)) == exactly(job(data))
+
+
+@pytest.mark.parametrize(("keys", "most"), [(5000, 10_000), (20_000, 700_000)])
+def test_keys_that_come_round_in_turn_still_shrink_the_shuffle(processes, keys, most):
+    job = mapreducer(lambda _, n: ((i % keys, i / 2) for i in range(n)), folds.max)
+    run = job.run({"one long task": 2_000_000}, executor=processes)
+    assert run.result == {key: (2_000_000 - keys + key) / 2 for key in range(keys)}
+    assert run.stages[0].shuffled < most

@@ -14,7 +14,7 @@ from mrpipe.engine.memory import VALUE_BYTES, SizeEstimator
 from mrpipe.engine.shuffle.blocks import BLOCK_ROWS
 from mrpipe.engine.shuffle.rows import Rows, columns
 from mrpipe.engine.tasks.emitter import Emitter, unreadable
-from mrpipe.engine.tasks.folding import Folding, Keeping, Totals
+from mrpipe.engine.tasks.folding import Keeping, Totals, folding
 from mrpipe.engine.tasks.grouping import Combining, Dropping, Gatherer, Grouping
 from mrpipe.engine.tasks.map_side import MapSide, Tally
 from mrpipe.engine.tasks.reducing import Reduction
@@ -97,7 +97,7 @@ def _gatherer_for(stage: Stage, side: MapSide) -> Gatherer:
     if shortcut.keep and not shortcut.select:
         return Keeping(side, shortcut.keep)
     if shortcut.select or shortcut.is_exact or shortcut.shrinks:
-        return Folding(side, shortcut)
+        return folding(side, shortcut)
     return Grouping(side)
 
 

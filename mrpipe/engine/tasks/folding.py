@@ -11,7 +11,7 @@ from typing import Any
 
 from mrpipe.engine.failures import Failed, caught
 from mrpipe.engine.memory import ROW_BYTES, SizeEstimator, weigh
-from mrpipe.engine.tasks.grouping import Combining, Gatherer
+from mrpipe.engine.tasks.grouping import Combining, Gatherer, Listing
 from mrpipe.engine.tasks.map_side import Groups, MapSide, Tally, key_weight
 from mrpipe.engine.tasks.reducing import Reduction
 from mrpipe.engine.tasks.summaries import summary_of
@@ -19,6 +19,8 @@ from mrpipe.folds.fold import Shortcut
 
 _BYTES_BETWEEN_SUMMARIES = 2**26
 _LONG_GROUP = 16
+_SELDOM = 0.7  # With this many distinct keys for each pair, grouping costs more than it saves.
+_MOST_LISTED = 2**18
 _LARGE_VALUE = 400  # In bytes. Two such values cost more to send than to summarize.
 
 
@@ -45,7 +47,7 @@ class Totals(Gatherer):
         if emitter.not_an_int is None:
             return self
         self.flush()
-        return Folding(self.side, self.shortcut).gather(chain([emitter.not_an_int], pairs))
+        return folding(self.side, self.shortcut).gather(chain([emitter.not_an_int], pairs))
 
     def flush(self) -> None:
         side, totals = self.side, self.totals
@@ -186,6 +188,49 @@ class Folding(Gatherer):
     def _keys_of(self, lists: list[list[Any]]) -> list[Any]:
         keys = dict(zip(map(id, self.groups.values()), self.groups))
         return list(map(keys.__getitem__, map(id, lists)))
+
+
+class FoldListing(Listing):
+    """Writes a row for each pair while keys seldom repeat, and then hands over to `Folding`.
+
+    Keys may repeat only after a long time, so a long task hands over in any case.
+    """
+
+    def __init__(self, side: MapSide, shortcut: Shortcut) -> None:
+        super().__init__(side, {})
+        self.shortcut = shortcut
+        self._distinct: set[Any] = set()  # Among the rows that are not yet written.
+        self._raw = _raw_estimator(side)
+
+    def gather(self, pairs: Iterator[Any]) -> Gatherer:
+        side, is_exact, raw = self.side, self.shortcut.is_exact, self._raw
+        while side.output.rows < _MOST_LISTED:
+            keys: list[Any] = []
+            values: list[Any] = []
+            if not (last := side.emitter.into_columns(islice(pairs, raw.stride), keys, values)):
+                return self
+            if is_exact and not is_exact(values):
+                self.flush()  # These rows may be of earlier splits.
+                self.keys, self.values = keys, values
+                break
+            self.keys += keys
+            self.values += values
+            self._distinct.update(keys)
+            if len(self._distinct) < _SELDOM * len(self.keys):
+                break
+            if raw.add(len(keys), last) or len(self.keys) >= self.most:
+                self.flush()
+        return Folding(side, self.shortcut).gather(chain(zip(self.keys, self.values), pairs))
+
+    def flush(self) -> None:
+        self._distinct.clear()
+        super().flush()
+
+
+def folding(side: MapSide, shortcut: Shortcut) -> Gatherer:
+    """The gatherer to begin with. With one partition, grouping early saves doing it later."""
+    lists = side.partitions > 1 and shortcut.select is None
+    return FoldListing(side, shortcut) if lists else Folding(side, shortcut)
 
 
 def _raw_estimator(side: MapSide) -> SizeEstimator:

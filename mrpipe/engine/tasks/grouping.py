@@ -78,16 +78,16 @@ class Listing(Gatherer):
         # Rows are best routed while they are in the processor's cache. But under a small limit
         # blocks are small already, and the caller holds a handle for each.
         roomy = side.limit is None or side.limit > _SMALL_LIMIT
-        self._most = BLOCK_ROWS * side.partitions if roomy else sys.maxsize
+        self.most = BLOCK_ROWS * side.partitions if roomy else sys.maxsize
 
     def gather(self, pairs: Iterator[Any]) -> Gatherer:
         estimator, into_columns = self.estimator, self.side.emitter.into_columns
         while True:
-            before, stride = len(self.keys), estimator.stride or self._most
+            before, stride = len(self.keys), estimator.stride or self.most
             if not (last := into_columns(islice(pairs, stride), self.keys, self.values)):
                 return self
             taken = len(self.keys) - before
-            if estimator.add(taken, last[1], taken * weigh(last[0])) or before >= self._most:
+            if estimator.add(taken, last[1], taken * weigh(last[0])) or before >= self.most:
                 self.flush()
 
     def flush(self) -> None:
