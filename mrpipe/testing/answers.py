@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
+from operator import attrgetter, methodcaller
 from typing import Any
 
 from mrpipe.code.pickling import loads
 from mrpipe.plan.nodes import Fanout, Plan
 from mrpipe.plan.passes import last_node
-from mrpipe.testing.closeness import Gaps, Path, gaps
+from mrpipe.testing.closeness import Gaps, Path, differences, gaps
+from mrpipe.testing.floats import floats_in
 from mrpipe.testing.trials import Outcome, Trial
 
 Equal = Callable[[Any, Any], object]
@@ -53,6 +56,15 @@ class Answer:
         """A long sum may round the same way at every step."""
         return max(TIGHT, self.outcome.most_pairs * sys.float_info.epsilon)
 
+    @cached_property
+    def floats(self) -> list[float]:
+        """All those that its functions gave."""
+        return floats_in([self.output(n, list) for n in range(len(self.outcome.outputs))])
+
+    @cached_property
+    def last_place(self) -> float:
+        return sys.float_info.epsilon * max(map(abs, self.floats), default=0)
+
     def output(self, number: int | None, form: Any) -> Any:
         """The pairs of one function in this `form`, or its exception. None stands for the job."""
         outputs = self.outcome.outputs
@@ -86,19 +98,25 @@ class Comparer:
         if not self.gaps(base.value, other.value, tolerance, ordered=rule != "order"):
             return True
         rule = "combiner" if other.trial.sizes else rule
-        return self.equal is None and rule in SUSPECTS and _is_rounding(base, other, rule)
+        if self.equal is not None or rule not in SUSPECTS:
+            return False
+        # Later functions do not count, since a ranking turns a last bit into another answer.
+        if (number := first_difference(base, other, rule, tolerance)) is None:
+            return first_difference(base, other, rule, 0) is not None
+        output = methodcaller("output", number, dict if rule == "order" else list)
+        return _is_rounding(base, output, output(other), tolerance, is_model=False)
 
     def matches(self, answer: Answer, expected: dict[Any, Any], ordered: bool) -> bool:
         """Whether the job gives the model's dict."""
         found = self.gaps(answer.value, expected, LOOSE, ordered)
         if not found or self.equal is not None or inf in found.values():
             return not found
-        return not beyond_noise(found, answer.value, (each.value for each in answer.nudged()))
+        return _is_rounding(answer, attrgetter("value"), expected, LOOSE, is_model=True)
 
     def gaps(self, a: Any, b: Any, tolerance: float, ordered: bool) -> Gaps:
         """Paths begin with the key. The empty path stands for the keys as a whole."""
         if not (isinstance(a, dict) and isinstance(b, dict)):
-            return _gaps(a, b, tolerance)
+            return gaps(a, b, tolerance)
         if a.keys() != b.keys() or (ordered and not _in_order(a, b, getattr(self.job, "plan", ()))):
             return {(): inf}
         if self.equal is None:
@@ -106,49 +124,41 @@ class Comparer:
         return {(key,): inf for key in a if not is_true(self.equal(a[key], b[key]))}
 
 
-def _is_rounding(base: Answer, other: Answer, rule: str) -> bool:
-    """Whether the first function that gave another output did so by rounding alone.
+def _is_rounding(
+    answer: Answer, part: Callable[[Answer], Any], theirs: Any, tolerance: float, is_model: bool
+) -> bool:
+    """Whether rounding explains each place where this part of the answer differs from `theirs`.
 
-    Later functions do not count, since `round` or a ranking turns a last bit into another answer.
+    It does if nudged runs move that place about as far, by two different amounts. One is enough
+    for a gap that is lost beside the job's largest float. Between two runs of the job, such a gap
+    from zero needs none, and a nudged run that gives their very value explains any gap.
     """
-    form = dict if rule == "order" else list
-    number = first_difference(base, other, rule, base.tolerance)
-    if number is None:
-        return first_difference(base, other, rule, 0) is not None
-    ours, theirs = base.output(number, form), other.output(number, form)
-    found, runs = _gaps(ours, theirs, base.tolerance), []
-    for answer in base.nudged():
-        runs.append(answer.output(number, form))
-        left = _gaps(runs[-1], theirs, base.tolerance)  # A nudge may give the very same value.
-        found = {path: gap for path, gap in found.items() if _touches(path, left)}
-        if not (found := beyond_noise(found, ours, runs[-4:])):
+    ours, moves = part(answer), defaultdict[Path, set[str]](set)
+    lost = _SAFETY * answer.last_place
+    found = {
+        path: gap
+        for path, gap, a, b in differences(ours, theirs, tolerance)
+        if is_model or gap > lost or 0 not in (a, b)
+    }
+    for each in map(part, answer.nudged()):
+        moved, left = gaps(ours, each, 0), gaps(each, theirs, tolerance)
+        for path, gap in list(found.items()):
+            if gap / _SAFETY <= moved.get(path, 0) < inf:
+                moves[path].add(f"{moved[path]:.2g}")
+            # A nudge also takes a float past a wrong limit, and so gives the model's value.
+            differs = is_model or any(path[:n] in left for n in range(len(path) + 1))
+            if len(moves[path]) >= (2 if gap > lost else 1) or not differs:
+                del found[path]
+        if not found:
             return True
     return False
-
-
-def beyond_noise(found: Gaps, value: Any, nudged: Iterable[Any]) -> Gaps:
-    """The gaps that are far wider than the moves of `value` in nudged runs.
-
-    No fixed tolerance could say, since a sum that cancels is all error. Rounding moves a number by
-    many amounts, and a limit that a float sits on moves it by one. So the largest does not count.
-
-    >>> beyond_noise({(0,): 2.0, (1,): 2.0}, [0.0, 0.0], [[1.0, 2.0], [-3.0, 2.0], [4.0, 0.0]])
-    {(1,): 2.0}
-    """
-    moves = [_gaps(value, each, 0) for each in nudged]
-
-    def noise(path: Path) -> float:
-        sizes = {float(f"{each.get(path, 0):.2g}") for each in moves}
-        return sorted([0, 0, *sizes])[-2]
-
-    return {path: gap for path, gap in found.items() if gap / _SAFETY > noise(path) or gap == inf}
 
 
 def first_difference(a: Answer, b: Answer, rule: str, tolerance: float) -> int | None:
     """The number of the first output that differs, of the functions that can break this rule."""
     form = dict if rule == "order" else list
     for number, (ours, theirs) in enumerate(zip(a.outcome.outputs, b.outcome.outputs)):
-        if ours.pairs != theirs.pairs and _gaps(
+        if ours.pairs != theirs.pairs and gaps(
             a.output(number, form), b.output(number, form), tolerance
         ):
             if rule not in SUSPECTS or theirs.role in SUSPECTS[rule]:
@@ -156,19 +166,6 @@ def first_difference(a: Answer, b: Answer, rule: str, tolerance: float) -> int |
             if rule != "order":  # It has made much of a last bit, and so all after it differ.
                 return None
     return None
-
-
-def _gaps(a: Any, b: Any, tolerance: float) -> Gaps:
-    """Two exceptions agree if they are of one type."""
-    if isinstance(a, BaseException) or isinstance(b, BaseException):
-        return {} if type(a) is type(b) else {(): inf}
-    return gaps(a, b, tolerance)
-
-
-def _touches(path: Path, found: Gaps) -> bool:
-    return any(path[:n] in found for n in range(len(path) + 1)) or any(
-        other[: len(path)] == path for other in found
-    )
 
 
 def is_true(verdict: Any) -> bool:

@@ -34,6 +34,8 @@ def gaps(a: Any, b: Any, tolerance: float) -> Gaps:
 
 def differences(a: Any, b: Any, tolerance: float) -> Iterator[tuple[Path, float, Any, Any]]:
     """Those places in order, each with its gap and what the two values hold there."""
+    if isinstance(a, BaseException) and type(a) is type(b):  # Two runs that fail alike agree.
+        return
     pending: _Children = [((), a, b)]
     seen = {}
     while pending:

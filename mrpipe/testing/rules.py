@@ -281,9 +281,7 @@ class _Case:
         outcome = self.base.outcome
         cuts = bool(outcome.largest_group or outcome.largest_batch)
         # The engine's functions cannot be told apart, so `_cuts` has the last word on rounding.
-        rounds = cuts and floats_in(
-            [self.base.output(n, list) for n in range(len(outcome.outputs))]
-        )
+        rounds = cuts and self.base.floats
         for size in (1, 2) if cuts else (1,):
             real = self.ask(Trial(engine_split=size))
             if not (rounds and real.outcome.result):

@@ -2,6 +2,7 @@
 
 import functools
 import heapq
+import math
 import operator
 import re
 import secrets
@@ -138,6 +139,10 @@ MORE_BUGS = {
     "a combiner that keeps only the commonest word": Bug(
         "combiner", mapreducer(lambda _, s: [(0, Counter(s.split()))], top_words, top_words),
         numbered("a a b", "b c c", "b d d"), 2),
+    "a small likelihood that is taken for none": Bug(
+        "model", mapreducer(together, lambda _, v: round(math.prod(v), 15)),
+        numbered(0.5, 1e-10, 1e-10), 2,
+        {"model": lambda d: {"all": math.prod(d.values())} if d else {}}),
     "a combiner that rounds decimals to cents": Bug(
         "combiner", mapreducer(together, in_cents, in_cents),
         numbered(*map(Decimal, ["0.004", "0.004", "0.004"])), 2),

@@ -131,6 +131,10 @@ MORE_LAWFUL = {
         mapreducer(together, Fold(moments, pooled, lambda s: s[2] / s[0])),
         numbered(1e9 + 0.1, 1e9 + 0.2, 1e9 + 0.4, 1e9 + 0.7),
         {"model": lambda d: {"all": statistics.pvariance(d.values())}}),
+    **{f"a pooled variance of {count} times {x}": (
+        mapreducer(together, Fold(moments, pooled, lambda s: s[2] / s[0])), numbered(*[x] * count),
+        {"model": lambda d: {"all": statistics.pvariance(d.values())}})
+       for x, count in [(0.1, 3), (0.1, 4), (3.3, 5)]},
     "a sum of logarithms": (
         mapreducer(together, log_sum, log_sum), numbered(-1000.5, -0.7, -0.69, -745.2, -3.0)),
     "a float total that is printed to the cent": (
