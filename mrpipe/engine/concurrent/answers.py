@@ -19,6 +19,7 @@ from filelock import FileLock
 
 from mrpipe.code.digests import Digests, Opaque
 from mrpipe.code.fingerprint import fingerprint
+from mrpipe.code.introspection import find_within
 from mrpipe.code.pickling import look_up
 from mrpipe.engine.cache.opened import Files, digest_of_path
 from mrpipe.errors import SerializationError, StoreError
@@ -30,6 +31,7 @@ FORMAT = 1
 _FILE = "answers.sqlite"
 _APPLICATION = 0x6D727061  # "mrpa"
 _SECONDS_FOR_LOCK = 60
+_REQUESTS = {"requests": "PreparedRequest", "httpx": "Request", "urllib.request": "Request"}
 _CREATE = f"""
     BEGIN;
     CREATE TABLE answers (
@@ -61,6 +63,11 @@ class Recorded(NamedTuple):
                 f"The answer {show(answer)} cannot be pickled ({error}), so cache= cannot record "
                 "it. Return plain data, such as a response's text in place of the response."
             ) from None
+        if b"Request" in data and _holds_request(answer):
+            raise SerializationError(
+                f"The answer {show(answer)} holds its HTTP request, so cache= would write the "
+                "request's headers to disk, with any API key. Return the response's text or JSON."
+            )
         return cls(data, " ".join(name for name, _ in copies.values() if name))
 
     def open(self) -> Any:
@@ -78,6 +85,11 @@ class Recorded(NamedTuple):
 
 def _is(cls: type, name: str | None) -> bool:
     return name is not None and look_up("__main__", name) is cls
+
+
+def _holds_request(answer: object) -> bool:
+    kinds = (look_up(module, name) for module, name in _REQUESTS.items())
+    return any(isinstance(kind, type) and find_within(answer, kind) for kind in kinds)
 
 
 def value_digest(value: object) -> str:

@@ -15,7 +15,9 @@ from pathlib import Path
 from textwrap import dedent
 from urllib.error import HTTPError
 
+import httpx
 import pytest
+import requests
 
 from mrpipe import (
     SerializationError,
@@ -222,6 +224,19 @@ def test_a_key_that_the_script_holds_is_in_neither_the_record_nor_an_error(tmp_p
     stored = b"".join(path.read_bytes() for path in (tmp_path / "answers").iterdir())
     assert ("map_concurrent(Client)" in error, b"Reply" in stored) == (True, True)
     assert ("hidden" in error, b"hidden" in stored) == (False, False)
+
+
+@pytest.mark.parametrize("library", [requests, httpx], ids=["requests", "httpx"])
+def test_a_response_that_holds_its_key_is_refused_and_its_text_is_recorded(api, tmp_path, library):
+    def post(prompt):
+        body, key = {"messages": [{"content": prompt}]}, {"Authorization": "Bearer hidden"}
+        return {"reply": library.post(f"{api.url}/chat/completions", json=body, headers=key)}
+
+    with pytest.raises(SerializationError, match="Return the response's text or JSON"):
+        map_concurrent(post, cache=tmp_path, version=1)({0: "a request"})
+    texts = map_concurrent(lambda prompt: post(prompt)["reply"].text, cache=tmp_path, version=1)
+    assert "A REQUEST" in texts({0: "a request"})[0]
+    assert b"hidden" not in b"".join(path.read_bytes() for path in tmp_path.iterdir())
 
 
 def test_a_recorded_answer_names_the_class_that_the_script_has_lost(tmp_path):
