@@ -2,6 +2,7 @@
 
 from hashlib import shake_128
 from itertools import combinations
+from zlib import crc32
 
 from toolz import partition, sliding_window
 
@@ -26,8 +27,8 @@ def signature(text):
 
 @mapreducer(reduce=folds.collect)
 def buckets(name, text):
-    for band in enumerate(partition(ROWS, signature(text))):
-        yield band, name
+    for number, band in enumerate(partition(ROWS, signature(text))):
+        yield (number, crc32(repr(band).encode())), name
 
 
 @mapreducer(reduce=folds.distinct)

@@ -25,7 +25,7 @@ def combine(folds: Folds) -> Fold[Any, dict[str, Any]]:
     shortcuts = {name: fold.shortcut for name, fold in folds.items() if fold.shortcut}
     return Fold(
         Bound(_summarize_each, each),
-        Bound(_merge_each, each),
+        Bound(merge_each, each),
         Bound(_finish_each, folds),
         name=f"folds.together({', '.join(f'{name}={fold}' for name, fold in folds.items())})",
         shortcut=_combine_shortcuts(shortcuts) if folds and len(shortcuts) == len(folds) else None,
@@ -36,7 +36,7 @@ def _summarize_each(folds: tuple[Fold[Any, Any], ...], values: list[Any]) -> tup
     return tuple([fold.summarize(values[:]) for fold in folds])
 
 
-def _merge_each(folds: tuple[Fold[Any, Any], ...], states: list[Any]) -> tuple[Any, ...]:
+def merge_each(folds: tuple[Fold[Any, Any], ...], states: list[Any]) -> tuple[Any, ...]:
     return tuple([fold.merge(list(own)) for fold, own in zip(folds, zip(*states))])
 
 

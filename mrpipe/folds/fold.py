@@ -108,7 +108,7 @@ class Fold(Generic[V_contra, R_co]):
         otherwise = "" if default is None else f", default={show(default)}"
         return Fold(
             Bound(_summarize_kept, self.summarize, test),
-            Bound(_merge_kept, self.merge),
+            Bound(merge_kept, self.merge),
             Bound(_finish_kept, default, self.finish),
             name=f"{self}.where({name_of(test)}{otherwise})",
             shortcut=self.shortcut and self.shortcut.where(test, default),
@@ -212,7 +212,7 @@ def _summarize_kept(
     return (summarize(kept),) if kept else ()
 
 
-def _merge_kept(merge: Callable[[list[T]], T], states: list[tuple[T, ...]]) -> tuple[T, ...]:
+def merge_kept(merge: Callable[[list[T]], T], states: list[tuple[T, ...]]) -> tuple[T, ...]:
     inner = [state[0] for state in states if state]
     return (merge(inner),) if len(inner) > 1 else tuple(inner)
 

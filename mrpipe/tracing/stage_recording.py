@@ -30,6 +30,7 @@ from mrpipe.text import counted, printable
 from mrpipe.tracing.brief import brief
 from mrpipe.tracing.model import Item, Row, Split
 from mrpipe.tracing.rounding import differ, noise
+from mrpipe.tracing.states import plain_state
 
 # Finds where a record came from, given its position, key and text.
 Upstream = Callable[[int, Any, str], Item]
@@ -103,7 +104,7 @@ class StageRecorder:
         else:
             assert combine is not None
             state = combine(key, list(values))
-        item = self._combined[pairs[0]] = Item(key, brief(state), pairs)
+        item = self._combined[pairs[0]] = Item(key, brief(self._plain(state)), pairs)
         return item, state
 
     def _reduce(self, key: Any, tagged: Tagged) -> Any:
@@ -112,9 +113,14 @@ class StageRecorder:
         if (order_by := self.stage.order_by) is not None:
             with suppress(Exception):  # The reducer sorts too, and gives the usual error.
                 tagged = in_order(ranks_of(order_by, values), tagged)
-        text = brief([value for _, value in tagged])
+        text = brief([self._plain(value) for _, value in tagged])
         self.groups[key] = Item(key, text, tuple(item for item, _ in tagged))
         return reduce.complete(values) if isinstance(reduce, Fold) else reduce(key, values)
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(fold := self.stage.reduce, Fold) and fold.shortcut is not None:
+            return plain_state(fold.merge, value)
+        return value
 
     def _without_combiner(self) -> dict[Any, tuple[Any, float]]:
         """Each key's result from all its values at once, and how far rounding could move it."""

@@ -362,3 +362,20 @@ def test_slips_get_their_fix():
             trace(count, LINES, **options)
     with pytest.raises(KeyError, match="'question' is not a key of the result"):
         trace(count, LINES).why("question")
+
+
+@pytest.mark.parametrize(
+    ("fold", "text"),
+    [
+        (folds.sum, "4.0"),
+        (folds.mean.then(str), "(4.0, 2)"),
+        (folds.variance, "(2, 2.0, 4.5)"),
+        (folds.top(2), "[3.5, 0.5]"),
+        (folds.sum.where(lambda x: x > 9), "None"),
+        (folds.together(n=folds.count, low=folds.min.of(abs).where(bool)), "(2, 0.5)"),
+    ],
+    ids=repr,
+)
+def test_a_stock_folds_state_is_shown_as_a_person_would_write_it(fold, text):
+    [stage] = trace(mapreducer(lambda _, x: [("k", x)], fold), {1: 0.5, 2: 3.5}, splits=1).stages
+    assert (stage.splits[0].combined[0].text, stage.groups[0].item.text) == (text, f"[{text}]")
