@@ -97,6 +97,11 @@ class Pickled:
             self.token, self._kept = earlier.token, earlier._kept or earlier
 
     @cached_property
+    def environments(self) -> dict[object, Any]:
+        """For each executor, what the caller's process was like when it first sent this value."""
+        return {}
+
+    @cached_property
     def on_release(self) -> set[Callable[[str], object]]:
         """What `release` calls. Whoever sends this value to a worker adds a function here."""
         return set()

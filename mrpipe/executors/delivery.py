@@ -13,7 +13,7 @@ from dataclasses import replace
 from itertools import count
 from secrets import token_hex
 from typing import Any, NamedTuple
-from weakref import finalize
+from weakref import ref
 
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.tasks.task import Task
@@ -37,19 +37,19 @@ class Delivery(NamedTuple):
 
 
 class _Sent(NamedTuple):
-    """A value's name on the worker, the call that frees it there, and the runs that use it."""
+    """A value's name on the worker, the value while the caller has it, and the runs that use it."""
 
     name: str
-    free: finalize[..., Pickled]
+    value: ref[Pickled]  # With no callback, since Python would drop a Ctrl-C that came in one.
     runs: set[str]
 
 
 class Sender:
     """Remembers what has been sent, and calls `free(name)` for a value that is no longer needed.
 
-    That is when the last run that uses it ends, or sooner if the caller drops it. A value that is
-    freed and later sent again gets a new name. So a late message to free the old name cannot
-    remove the new value.
+    That is when the last run that uses it ends, or with the next task after the caller drops it. A
+    value that is freed and later sent again gets a new name. So a late message to free the old name
+    cannot remove the new value.
     """
 
     def __init__(self, free: Callable[[str], object]) -> None:
@@ -61,12 +61,13 @@ class Sender:
         """The task with the values that were not sent before or, with `again`, with them all."""
         if not task.shared.token:  # It was never packed, so it travels inside the task.
             return Delivery(task)
-        task.shared.on_release.add(self._run_ended)
+        self._free_unused()
+        task.shared.on_release.add(self._free_unused)
         values: dict[str, Value] = {}
 
         def name_of(value: Pickled) -> str:
             sent = self._sent.get(value.token)
-            name, _, runs = sent or self._add(value)
+            name, _, runs = sent or self._add(value, task.run)
             runs.add(task.run)
             if (again or not sent) and name not in values:
                 needs = list(map(name_of, value.needs))
@@ -79,26 +80,17 @@ class Sender:
 
     def close(self) -> None:
         """Forget all that was sent."""
-        while self._sent:
-            self._sent.popitem()[1].free.detach()
+        self._sent.clear()
 
-    def _add(self, value: Pickled) -> _Sent:
-        name = next(self._names)
-        finalizer = finalize(value, self._dropped, value.token, name)
-        finalizer.atexit = False
-        sent = self._sent[value.token] = _Sent(name, finalizer, set())
+    def _add(self, value: Pickled, run: str) -> _Sent:
+        sent = self._sent[value.token] = _Sent(next(self._names), ref(value), {run})
         return sent
 
-    def _run_ended(self, run: str) -> None:
-        for _, free, runs in self._sent.copy().values():
-            if run in runs:
-                runs.discard(run)
-                if not runs:
-                    free()
-
-    def _dropped(self, token: str, name: str) -> None:
-        self._sent.pop(token, None)
-        self._free(name)
+    def _free_unused(self, ended_run: str = "") -> None:
+        for token, (_, value, runs) in self._sent.copy().items():
+            runs.discard(ended_run)
+            if (not runs or value() is None) and (sent := self._sent.pop(token, None)):
+                self._free(sent.name)
 
 
 class Receiver:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
+from weakref import ref
 
 from mrpipe.code.classes import Classes
 from mrpipe.code.pickled import PER_WORKER, pickles, unpack
@@ -109,12 +110,18 @@ class BlockTracker:
         self.block_io = block_io
         self.free = capacity
         self._names: set[Any] = set()
-        #: The buckets of results that nothing refers to any more. Any thread may add to this.
-        self.unused: list[Sequence[Sequence[Block]]] = []
+        self._buckets: dict[ref[Any], Sequence[Sequence[Block]]] = {}  # By their owner.
+        self._dead: list[ref[Any]] = []  # Any thread may add to this.
+
+    def keep_for(self, owner: object, buckets: Sequence[Sequence[Block]]) -> None:
+        """Have `release_unused` free these blocks once nothing refers to their owner."""
+        # Python would drop a Ctrl-C that came during a callback which is written in Python.
+        self._buckets[ref(owner, self._dead.append)] = buckets
 
     def release_unused(self) -> None:
-        while self.unused:
-            self.release(block for bucket in self.unused.pop() for block in bucket)
+        while self._dead:
+            buckets = self._buckets.pop(self._dead.pop())
+            self.release(block for bucket in buckets for block in bucket)
 
     def enter(self, blocks: Iterable[Block]) -> None:
         for block in blocks:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -65,7 +64,7 @@ class StageOutput(CountedSource[Any, Any]):
         self.tracker, self.split_ends = tracker, split_ends
         self._edges = [0, *accumulate(map(row_count, self.buckets))]
         if tracker.block_io.run_store is not None:
-            weakref.finalize(self, tracker.unused.append, self.buckets)
+            tracker.keep_for(self, self.buckets)
 
     def count(self) -> int:
         return self._edges[-1]

@@ -20,11 +20,9 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic, time
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from distributed import KilledWorker
 
-from mrpipe.code.pickled import Pickled
 from mrpipe.engine import context
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Stopped, Task
@@ -77,7 +75,6 @@ class Link:
         self._loop = client.loop.asyncio_loop
         self._started, self._observer = started, observer
         self._generation = observer.look().generation if observer else 0
-        self._seen: WeakKeyDictionary[Pickled, CallerEnvironment | None] = WeakKeyDictionary()
         self._tokens: set[str] = set()
         self._sender = Sender(lambda token: self.clean_up_later(self.drop([token])))
         self._sending: dict[str, asyncio.Future[None]] = {}
@@ -104,14 +101,13 @@ class Link:
 
     def submit(self, task: Task) -> Future[Report]:
         with self._lock:
-            if task.shared not in self._seen:  # Each stage, and again after a step in the caller.
-                self._seen[task.shared] = self._follow()
+            seen = task.shared.environments
+            if self._topic not in seen:  # Each stage, and again after a step in the caller.
+                seen[self._topic] = self._follow()
             delivery = self._sender.pack(task)
             self._tokens.update(value.name for value in delivery.values)
             names = self.client.id, _key(task), self._topic
-            remote_task = RemoteTask(
-                delivery, self._seen[task.shared], *names, context.live_tokens()
-            )
+            remote_task = RemoteTask(delivery, seen[self._topic], *names, context.live_tokens())
             future = InterruptSafeFuture()
             running = _Running(task, remote_task, self._run(task, remote_task))
 

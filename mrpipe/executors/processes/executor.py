@@ -10,7 +10,6 @@ from concurrent.futures import Future
 from contextlib import suppress
 from time import monotonic, time
 from typing import Unpack
-from weakref import WeakKeyDictionary
 
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.executor import Options, Resources, for_workers, worker_count
@@ -59,7 +58,6 @@ class Processes(PooledExecutor):
         self.workers, self.retries, self.timeout = worker_count(workers), retries, timeout
         self.memory = self.memory or machine_memory() // 2
         self._observer, self._observing = Observer(), threading.RLock()
-        self._seen: WeakKeyDictionary[Pickled, CallerEnvironment] = WeakKeyDictionary()
 
     def prepare(self) -> Resources:
         task_seconds = min(0.5, (self.timeout or 4) / 8)
@@ -70,10 +68,9 @@ class Processes(PooledExecutor):
 
     def submit(self, task: Task) -> Future[Report]:
         with self._observing:
-            if task.shared not in self._seen:
-                self._seen[task.shared] = self._observer.look()
-            caller_environment = self._seen[task.shared]
-        return self._enqueue((task, caller_environment))
+            if self._observer not in (seen := task.shared.environments):
+                seen[self._observer] = self._observer.look()
+        return self._enqueue((task, seen[self._observer]))
 
     def cancel(self, futures: Collection[Future[Report]]) -> None:
         running = {future for future in futures if not future.cancel()}
