@@ -273,7 +273,7 @@ def values(done):
         ('"a,b",c:d,e\n1,no,2\n', ["--columns", '"a,b:int", c:d:Bool'], {"a,b": 1, "c:d": False}),
         (b"a\ncaf\xe9\n", ["--encoding", "cp1252"], {"a": "café"}),
         (b"a\ncaf\xe9\n", ["--errors", "ignore"], {"a": "caf"}),
-        (gzip.compress(b"a\n1\n"), ["--compression", "gzip"], {"a": "1"}),
+        (gzip.compress(b"a\n1\n", mtime=0), ["--compression", "gzip"], {"a": "1"}),
         ("1,2\t3\n", ["--header", "a,b", "--delimiter", "tab"], {"a": "1,2", "b": "3"}),
         ('a,b\n"x,y\n', ["--quote", "none"], {"a": '"x', "b": "y"}),
         ('a\n"x\\"y"\n', ["--escape", "\\"], {"a": 'x"y'}),
