@@ -21,15 +21,15 @@ def join_all(operator: Callable[[V, V], V], values: list[V]) -> V:
     >>> join_all(list.__iadd__, [[1], [2], [3]])
     [1, 2, 3]
     """
-    if len(values) == 1:
-        return values[0]
     while len(values) > _RUN:
         values = [_join_run(operator, values[at : at + _RUN]) for at in range(0, len(values), _RUN)]
     return _join_run(operator, values)
 
 
 def _join_run(operator: Callable[[V, V], V], values: list[V]) -> V:
-    # An operator such as `|=` changes its left side. Values that can change have no hash.
     first = values[0]
-    can_change = len(values) > 1 and type(first).__hash__ is None
+    if len(values) == 1:
+        return first
+    # An operator such as `|=` changes its left side. Values that can change have no hash.
+    can_change = type(first).__hash__ is None
     return reduce(operator, values[1:], copy.copy(first) if can_change else first)
