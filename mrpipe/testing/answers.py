@@ -141,12 +141,13 @@ def _is_rounding(
         if is_model or gap > lost or 0 not in (a, b)
     }
     for each in map(part, answer.nudged()):
-        moved, left = gaps(ours, each, 0), gaps(each, theirs, tolerance)
+        moved = gaps(ours, each, 0)
+        # A nudge past a wrong limit gives the model's value too, so there no gap counts as closed.
+        left = found.copy() if is_model else gaps(each, theirs, tolerance)
         for path, gap in list(found.items()):
             if gap / _SAFETY <= moved.get(path, 0) < inf:
                 moves[path].add(f"{moved[path]:.2g}")
-            # A nudge also takes a float past a wrong limit, and so gives the model's value.
-            differs = is_model or any(path[:n] in left for n in range(len(path) + 1))
+            differs = any(path[:n] in left for n in range(len(path) + 1))
             if len(moves[path]) >= (2 if gap > lost else 1) or not differs:
                 del found[path]
         if not found:
