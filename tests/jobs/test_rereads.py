@@ -33,17 +33,17 @@ class Box:
         return Box, (self.size,)
 
 
-def test_more_rounds_do_not_pickle_a_fixed_side_more_often(processes):
-    fixed = {n: Box(n) for n in range(3000)}
-    add = cogroup(state=same, fixed=lambda key, box: [(key, box.size)])
-    step = (lambda d: {"state": d, "fixed": fixed}) | add
+def test_a_fixed_side_is_not_pickled_after_the_second_round(processes):
+    fixed, pickled_before = {n: Box(n) for n in range(3000)}, []
+
+    def sides(state):
+        pickled_before.append(Box.pickled)
+        return {"state": state, "fixed": fixed}
+
+    step = sides | cogroup(state=same, fixed=lambda key, box: [(key, box.size)])
     step |= map_values(lambda sides: sum(sides["state"] + sides["fixed"]))
-    counts = []
-    for rounds in (2, 6):
-        Box.pickled = 0
-        assert iterate(step, rounds)({}, executor=processes) == {n: n * rounds for n in fixed}
-        counts.append(Box.pickled)
-    assert counts[0] == counts[1]
+    assert iterate(step, 6)({}, executor=processes) == {n: n * 6 for n in fixed}
+    assert pickled_before[0] + len(fixed) <= pickled_before[2] == Box.pickled
 
 
 @pytest.mark.parametrize(
