@@ -4,7 +4,6 @@ import json
 import os
 import socket
 import sys
-import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -258,13 +257,15 @@ def test_it_runs_on_a_cluster_of_threads_in_the_callers_process(monkeypatch, tmp
         assert (group(NUMBERS), executor.workers) == (GROUPS, 4)
 
 
-def test_a_shutdown_in_mid_run_is_an_error(client):
-    executor = Dask(client)
-    stop = threading.Timer(0.3, executor.shutdown)
-    stop.start()
-    with pytest.raises(WorkerError, match="shut down"):
-        map_values(lambda _: time.sleep(0.05))(NUMBERS, executor=executor)
-    stop.join()
+def test_a_shutdown_in_mid_run_is_an_error(client, tmp_path):
+    executor, started = Dask(client), tmp_path / "started"
+    job = map_values(lambda _: started.touch() or time.sleep(0.05))
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(job, NUMBERS, executor=executor)
+        eventually(started.exists)
+        executor.shutdown()
+        with pytest.raises(WorkerError, match="shut down"):
+            running.result()
 
 
 def test_the_workers_drop_the_blocks_of_a_caller_that_was_killed(client, tmp_path):
