@@ -306,7 +306,7 @@ class _RunningPhase:
         turns, (stage, name, phase, *_) = list(task.turns), self.work.phase
         if report.worker is not None and not self.runner.executor.virtual_clock:
             # A worker's clock may be wrong, so it counts only within what the caller saw.
-            start = max(report.ended - report.seconds, self.out[task.earliest_rank[1]].submitted)
+            start = max(report.began, self.out[task.earliest_rank[1]].submitted)
             start = min(start, time() - report.seconds)
             outcome: Outcome = "cancelled" if report.failure else "done"
             turns.append(Turn(report.worker, start, start + report.seconds, outcome))

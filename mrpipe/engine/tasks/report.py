@@ -50,7 +50,7 @@ class Report:
     value: Pickled | None = None
     seconds: float = 0.0
     worker: Hashable = None
-    ended: float = 0.0  # On that worker's clock.
+    began: float = 0.0  # On that worker's clock.
     logs: list[dict[str, Any]] = field(default_factory=list)  # For the caller's log handlers.
 
     @property

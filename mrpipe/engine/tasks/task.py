@@ -58,7 +58,7 @@ class Task:
         return copy_context().run(self._run)
 
     def _run(self) -> Report:
-        report, start = Report(), perf_counter()
+        report, start = Report(began=time()), perf_counter()
         context.counters.set(report.counters)
         nested = context.in_task.get()
         context.in_task.set(True)
@@ -74,7 +74,7 @@ class Task:
                     one_native_thread.begin()
                 if self.shared.data is not None:  # Otherwise the caller's run has done this.
                     stack.enter_context(FewFullCollections())
-                start = perf_counter()  # Imports are not the task's own work.
+                report.began, start = time(), perf_counter()  # Imports are not the task's work.
                 work = TaskContext(block_io, room, measures, self.tick, report)
                 self.function(shared, work, *arguments)
         except Failed as failed:
@@ -84,5 +84,5 @@ class Task:
         except Exception as error:  # Not foreseen, so its traceback is kept whole.
             report.failure = Failure(error, self.phase, order=self.earliest_rank[1])
         report.seconds = perf_counter() - start
-        report.worker, report.ended = (this_process(), get_ident()), time()
+        report.worker = this_process(), get_ident()
         return report
