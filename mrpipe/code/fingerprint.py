@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from enum import EnumType
@@ -67,6 +67,38 @@ def fingerprint(*roots: object, name: str = "an argument of the step") -> Finger
     whole = digests.of(sorted((key, digest) for key, (digest, _) in parts.items()))
     names, modules = frozenset(reached.names), frozenset(reached.modules)
     return Fingerprint(whole, parts, digests.met, names, modules, reached.values)
+
+
+def visible_state(root: object, packages: Collection[str]) -> str:
+    """A hash of all that `root` reaches, to be compared within one process.
+
+    Unlike `fingerprint` it imports nothing, and what cannot be looked into counts by its kind.
+
+    >>> rows = [open(os.devnull)]
+    >>> visible_state(rows, ()) == visible_state(rows, ()) != visible_state([*rows, 1], ())
+    True
+    >>> rows[0].close()
+    """
+    digests = _Lenient()
+    try:
+        found = list(reach(root, packages=packages))
+        named = variables_named(texts_in([root, *(variable.value for variable in found)]))
+        parts = sorted((variable.key, _of_variable(digests, variable)) for variable in found)
+        return digests.of([digests.of(root), parts, {name: os.environ[name] for name in named}])
+    except (
+        Opaque,
+        SerializationError,
+        RuntimeError,
+    ):  # Too deep, or another thread is changing it.
+        return ""
+
+
+class _Lenient(Digests):
+    def of_object(self, value: Any) -> str:
+        try:
+            return super().of_object(value)
+        except Opaque as kind:
+            return str(kind)
 
 
 class _Reached:

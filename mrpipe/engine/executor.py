@@ -11,13 +11,14 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, TypedDict
 
 from mrpipe.code.pickled import Pickled
-from mrpipe.engine.context import counters, end_worker, in_task
+from mrpipe.engine.context import counters, in_task
 from mrpipe.engine.machine import machine_cores
 from mrpipe.engine.memory import parse_size
 from mrpipe.engine.scheduling.import_deadlock import check_for_import_deadlock
 from mrpipe.engine.scheduling.interrupts import call_off_main_thread
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
+from mrpipe.engine.worker_values import end_worker
 from mrpipe.errors import UsageError
 from mrpipe.progress.events import Listener
 from mrpipe.stores.option import as_store

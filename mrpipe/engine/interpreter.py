@@ -39,6 +39,7 @@ from mrpipe.engine.shuffle.output import StageOutput
 from mrpipe.engine.stats import StageTally
 from mrpipe.engine.timeline import Timeline
 from mrpipe.engine.values import Dataset, Given, Input, Results, Tie, Value
+from mrpipe.engine.worker_values import leased, new_moment
 from mrpipe.io.sink import Draft
 from mrpipe.io.source import CountedSource, Source
 from mrpipe.plan.nodes import Node, Plan
@@ -256,7 +257,8 @@ class Interpreter:
         for runner in self._runners.values():
             runner.functions.expire()
         try:
-            return function(*arguments)
+            with leased(new_moment()):
+                return function(*arguments)
         except Exception as raised:
             error = raisable(raised)
         add_note(error, f"mrpipe: in the step {name_of(function)}, which runs in the caller")

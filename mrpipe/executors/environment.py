@@ -15,7 +15,7 @@ from operator import is_
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from mrpipe.engine import context
+from mrpipe.engine import worker_values
 from mrpipe.engine.tasks.native_threads import with_one_thread
 
 #: Windows cannot remove or rename a process's working folder, so there a worker waits in this one.
@@ -52,7 +52,7 @@ class CallerEnvironment(NamedTuple):
         if hasattr(time, "tzset"):
             time.tzset()
         sys.setrecursionlimit(self.recursion_limit)
-        context.keep_only(self.per_worker)
+        worker_values.keep_only(self.per_worker)
         _CallersFiles.files = self.files
         if _CallersFiles not in sys.meta_path:
             sys.meta_path.append(_CallersFiles)
@@ -93,7 +93,7 @@ class Observer:
         now = CallerEnvironment(
             self._generation, folder, tempfile.gettempdir(), sys.path[:],
             with_one_thread(os.environ), sys.argv[:], self._files, sys.getrecursionlimit(),
-            context.live_tokens(),
+            worker_values.live_tokens(),
         )  # fmt: skip
         if self._last is None or now != self._last:
             self._last = now

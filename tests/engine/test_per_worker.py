@@ -1,14 +1,27 @@
 """`per_worker(factory, close)`: each value that was built is closed once."""
 
+import asyncio
 import gc
 import os
 import sqlite3
-from concurrent.futures import ProcessPoolExecutor
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
+from types import SimpleNamespace
 
 import pytest
 
-from mrpipe import Pool, Processes, Threaded, UsageError, map_values, per_worker
+from mrpipe import (
+    Pool,
+    Processes,
+    Sequential,
+    Threaded,
+    UsageError,
+    iterate,
+    map_concurrent,
+    map_values,
+    per_worker,
+)
 from tests.scripts import run_script
 
 
@@ -75,3 +88,78 @@ def test_an_error_from_close_is_printed(tmp_path):
 def test_close_must_take_the_value():
     with pytest.raises(UsageError, match=r"close= of per_worker must be a function of \(value\)"):
         per_worker(list, lambda: None)
+
+
+@pytest.mark.parametrize("change", ["a variable", "a dict", "an object", "the environment"])
+def test_a_value_is_built_anew_when_what_its_factory_reads_has_changed(
+    executor, change, monkeypatch
+):
+    name, settings, holder = "a", {"name": "a"}, SimpleNamespace(name="a")
+    monkeypatch.setenv("MODEL_NAME", "a")
+    model = per_worker(lambda: name + settings["name"] + holder.name + os.environ["MODEL_NAME"])
+    job, data = map_values(lambda _: model()), dict.fromkeys(range(8))
+    assert set(job(data, executor=executor).values()) == {"aaaa"}
+    if change == "a variable":
+        name, expected = "b", "baaa"
+    elif change == "a dict":
+        settings["name"], expected = "b", "abaa"
+    elif change == "an object":
+        holder.name, expected = "b", "aaba"
+    else:
+        os.environ["MODEL_NAME"], expected = "b", "aaab"
+    assert set(job(data, executor=executor).values()) == {expected}
+
+
+def test_a_factory_sees_what_a_step_in_the_caller_has_set(executor):
+    settings = {"add": 0}
+    add = per_worker(lambda: settings["add"])
+
+    def next_round(data):
+        settings["add"] += 1
+        return {key: n + 10 * add() for key, n in data.items()}
+
+    job = iterate(next_round | map_values(lambda n: n + add()), 3)
+    assert job(dict.fromkeys(range(8), 0), executor=executor) == dict.fromkeys(range(8), 66)
+
+
+def test_a_change_is_seen_beside_what_cannot_be_pickled():
+    settings = {"name": "a", "database": sqlite3.connect(":memory:")}
+    model = per_worker(lambda: settings["name"])
+    for job in map_values(lambda _: model()), map_concurrent(lambda _: model()):
+        for settings["name"] in "ab":
+            assert job({1: 1}) == {1: settings["name"]}
+    settings["database"].close()
+
+
+@pytest.mark.parametrize("kind", [Sequential, Threaded, Processes])
+def test_what_a_factory_itself_changes_does_not_build_again(kind):
+    built = []
+    name = per_worker(lambda: built.append(1) or os.urandom(8))
+    job, workers = map_values(lambda _: name()), 1 if kind is Sequential else 2
+    with kind() if kind is Sequential else kind(workers):
+        used = {each for _ in range(6) for each in job(enumerate(range(20))).values()}
+    assert len(used) <= workers
+
+
+def test_the_old_value_is_closed_but_not_while_another_run_uses_it():
+    settings, closed = {"name": "a"}, []
+    client = per_worker(lambda: settings["name"], closed.append)
+    begun, replaced = threading.Event(), threading.Event()
+
+    async def slow(_):
+        first = client()
+        begun.set()
+        await asyncio.to_thread(replaced.wait, 60)
+        return first, client(), list(closed)
+
+    async def quick(_):
+        return client()
+
+    with ThreadPoolExecutor(1) as pool:
+        earlier = pool.submit(map_concurrent(slow), {1: 1})
+        assert begun.wait(60)
+        settings["name"] = "b"
+        assert map_concurrent(quick)({1: 1}) == {1: "b"}
+        replaced.set()
+        assert earlier.result() == {1: ("a", "a", [])}
+    assert closed == ["a"]

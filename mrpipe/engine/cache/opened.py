@@ -29,7 +29,7 @@ from mrpipe.code.pickling import CACHED
 from mrpipe.code.places import address_of
 from mrpipe.code.reach import reach
 from mrpipe.code.users_code import is_users, package_of, users_modules
-from mrpipe.engine import context
+from mrpipe.engine import worker_values
 from mrpipe.engine.cache.folder import ENTRIES, Folder, Miss
 from mrpipe.engine.cache.named import Named, files_among
 
@@ -83,7 +83,7 @@ class Opened:
             if not self._begun:
                 _install()
                 for token in tokens:
-                    self._inherit(_read_by_tokens, token, partial(context.forget, token))
+                    self._inherit(_read_by_tokens, token, partial(worker_values.forget, token))
                 for owner in {each.owner for each in reach(functions)}:
                     if type(owner) is CACHED and (
                         is_users(owner.__module__) or not address_of(owner)

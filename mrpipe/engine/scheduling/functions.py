@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from mrpipe.code.classes import Classes
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.executor import Executor
+from mrpipe.engine.worker_values import new_moment
 from mrpipe.plan.passes import Pass
 
 
@@ -16,6 +17,7 @@ class PackedFunctions:
         # Each pass is kept, so that the ids in its key stay its own.
         self._packed: dict[Hashable, tuple[Pass, Pickled]] = {}
         self._fresh: set[Hashable] = set()
+        self.moment = new_moment()
 
     def pack(self, pass_: Pass) -> Pickled:
         """The pass, in the form in which the executor's tasks carry it."""
@@ -33,6 +35,7 @@ class PackedFunctions:
     def expire(self) -> None:
         """User code has run in the caller, and may have changed what the functions refer to."""
         self._fresh.clear()
+        self.moment = new_moment()
 
     def release(self, run: str) -> None:
         """Let go of everything, and have the workers do the same."""

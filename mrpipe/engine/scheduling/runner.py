@@ -231,7 +231,8 @@ class _RunningPhase:
         earlier = self.out.get(spec.first)
         self.out[spec.first] = _Out(spec, time(), earlier.errors if earlier else [])
         place = runner.run_id, phase, spec.label, (PHASES[phase], spec.first), spec.units
-        return Task(function, spec.shared, arguments, *place, tick, self.settings, again)
+        moment = self.runner.functions.moment
+        return Task(function, spec.shared, arguments, *place, tick, self.settings, again, moment)
 
     def ended(self, task: Task, report: Report) -> bool:
         tracker, lineage = self.runner.tracker, self.runner.lineage

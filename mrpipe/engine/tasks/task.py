@@ -18,6 +18,7 @@ from mrpipe.engine.tasks.native_threads import one_native_thread
 from mrpipe.engine.tasks.report import Report, TaskContext, Tick
 from mrpipe.engine.tasks.settings import Settings
 from mrpipe.engine.timeline import Turn
+from mrpipe.engine.worker_values import Lease, lease
 from mrpipe.errors import MrpipeError, WorkerError
 
 
@@ -47,6 +48,8 @@ class Task:
     settings: Settings | None = None
     #: Whether it has been submitted before.
     again: bool = False
+    #: The same for all tasks between which no user code has run in the caller.
+    moment: str = ""
     #: Whether it is expected to kill its worker, so that it should get no second attempt.
     trial: bool = False
     #: How many workers have died under it, for an executor that leaves retries to the run.
@@ -70,6 +73,8 @@ class Task:
                 if self.settings is not None:
                     stack.enter_context(self.settings.applied(report.logs))
                 if not nested:
+                    lease.set(own := Lease(self.moment))
+                    stack.callback(own.end)
                     stack.callback(one_native_thread.end)
                     one_native_thread.begin()
                 if self.shared.data is not None:  # Otherwise the caller's run has done this.

@@ -17,7 +17,7 @@ from secrets import randbits
 from time import monotonic
 from typing import Any, TypeVar
 
-from mrpipe.engine import context
+from mrpipe.engine import worker_values
 from mrpipe.engine.failures import Failure
 from mrpipe.engine.scheduling.runner import Abandoned
 from mrpipe.engine.tasks.report import Report
@@ -107,7 +107,7 @@ class WorkerExtension:
             self._delete(client_state.run_stores.pop(token, ()))
 
     def _keep_wanted_values(self) -> None:
-        context.keep_only(
+        worker_values.keep_only(
             {token for client_state in self.clients.values() for token in client_state.per_worker}
         )
 

@@ -23,7 +23,7 @@ from typing import Any, TypeVar
 
 from distributed import KilledWorker
 
-from mrpipe.engine import context
+from mrpipe.engine import worker_values
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Stopped, Task
 from mrpipe.engine.timeline import Turn
@@ -107,7 +107,9 @@ class Link:
             delivery = self._sender.pack(task)
             self._tokens.update(value.name for value in delivery.values)
             names = self.client.id, _key(task), self._topic
-            remote_task = RemoteTask(delivery, seen[self._topic], *names, context.live_tokens())
+            remote_task = RemoteTask(
+                delivery, seen[self._topic], *names, worker_values.live_tokens()
+            )
             future = InterruptSafeFuture()
             running = _Running(task, remote_task, self._run(task, remote_task))
 
