@@ -23,6 +23,11 @@ def with_batch(f: Callable[[list[Any]], Any], keys: list[Any], values: list[Any]
 
 def results_of(f: Callable[..., Any], output: Any, count: int) -> list[Any]:
     """What `f` returned for a batch of so many values, as a list."""
+    if hasattr(type(output), "columns"):  # A loop over a table gives its columns, not its rows.
+        raise WrongResults(
+            f"{name_of(f)} returned a {type(output).__name__}. It must return a list with one "
+            'result for each value, such as frame.to_dict("records") or table.to_pylist().'
+        )
     in_order = isinstance(output, Iterable) and not isinstance(output, str | bytes | Mapping | Set)
     if not in_order or len(output := list(output)) != count:
         raise WrongResults(

@@ -1,6 +1,8 @@
 """`map_batches` is `map_values` in full batches, whose edges no executor can move."""
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 from mrpipe import (
@@ -127,3 +129,9 @@ def test_results_may_be_an_array_or_a_generator(executor):
 def test_a_size_is_a_positive_int(size):
     with pytest.raises(UsageError, match="size of 1 or more"):
         map_batches(list, size)
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pa.table])
+def test_a_table_is_refused_even_with_as_many_columns_as_values(table):
+    with pytest.raises(UsageError, match=r"returned a (DataFrame|Table)\..*to_dict"):
+        map_batches(lambda values: table({"a": values, "b": values}), 2)({1: 1, 2: 2})
