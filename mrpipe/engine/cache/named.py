@@ -55,10 +55,14 @@ def named_by(found: Fingerprint, apart: Collection[str]) -> Named:
     around = {os.getcwd(), tempfile.gettempdir(), *map(os.path.dirname, others)}
     others.update(around, (str(above) for each in around for above in PurePath(each).parents))
     paths = {path for path in _spelled_by(texts) if os.path.abspath(path) not in others}
-    if any(map(_WRITERS.search, found.names)):  # A folder may be where its output goes.
+    if writes_files(found):  # A folder may be where its output goes.
         paths = {path for path in paths if _has_suffix(path) and not os.path.isdir(path)}
     marked = (os.path.join(path, "") if os.path.isdir(path) else path for path in sorted(paths))
     return Named(True, tuple(marked), modules)
+
+
+def writes_files(found: Fingerprint) -> bool:
+    return any(map(_WRITERS.search, found.names))
 
 
 def _spelled_by(texts: Iterable[str]) -> list[str]:

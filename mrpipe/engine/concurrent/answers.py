@@ -11,6 +11,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ from mrpipe.code.digests import Digests, Opaque
 from mrpipe.code.fingerprint import fingerprint
 from mrpipe.code.introspection import find_within
 from mrpipe.code.pickling import look_up
+from mrpipe.code.reach import code_within, reach
+from mrpipe.code.texts import texts_in
 from mrpipe.engine.cache.opened import Files, digest_of_path
 from mrpipe.errors import SerializationError, StoreError
 from mrpipe.io import frames
@@ -68,6 +71,12 @@ class Recorded(NamedTuple):
                 f"The answer {show(answer)} holds its HTTP request, so cache= would write the "
                 "request's headers to disk, with any API key. Return the response's text or JSON."
             )
+        if b"cloudpickle" in data and (variable := _text_in_copied_code(answer)):
+            raise SerializationError(
+                f"The answer {show(answer)} holds a function or class that uses {variable}, so "
+                "cache= would write that text to disk, even if it is an API key. Return plain "
+                "data, or define the class at the top level of its file."
+            )
         return cls(data, " ".join(name for name, _ in copies.values() if name))
 
     def open(self) -> Any:
@@ -85,6 +94,20 @@ class Recorded(NamedTuple):
 
 def _is(cls: type, name: str | None) -> bool:
     return name is not None and look_up("__main__", name) is cls
+
+
+def _text_in_copied_code(answer: object) -> str | None:
+    """The name of a variable with text, which is stored since its code has no name to import."""
+    code = (each for each in code_within(answer) if isinstance(each, FunctionType | type))
+    for variable in reach(*filterfalse(_is_stored_by_name, code)):
+        if variable.kind in ("global", "closure") and texts_in([variable.value]):
+            return variable.key
+    return None
+
+
+def _is_stored_by_name(code: FunctionType | type) -> bool:
+    found = look_up(code.__module__, code.__qualname__) is code
+    return found and (isinstance(code, type) or code.__module__ != "__main__")
 
 
 def _holds_request(answer: object) -> bool:
@@ -117,8 +140,8 @@ class Answers:
 
     def __init__(self, folder: str, function: str) -> None:
         self._path, self._function = Path(folder, _FILE), function
-        #: Whether the files that a call reads count. A version stands for them too.
-        self.counts_files = function.startswith("code ")
+        # Whether the files that a call reads count. A version stands for them too.
+        self._counts_files = function.startswith("code ")
         self._files = f"files of {function}"
         with self._explained():
             _make_private(self._path)
@@ -136,7 +159,7 @@ class Answers:
     def find(self, digest: str) -> Recorded | None:
         """The answer for the value with this digest, and for the files as they are now."""
         found = self._row(self._function, digest)
-        if found is None and self.counts_files and (listed := self._row(self._files, digest)):
+        if found is None and self._counts_files and (listed := self._row(self._files, digest)):
             files = {path: digest_of_path(path) for path in json.loads(listed.answer)}
             return self._row(self._function, _with_files(digest, files))
         return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
@@ -28,9 +28,10 @@ from mrpipe.engine import context
 from mrpipe.engine.cache.opened import Files, listen
 from mrpipe.engine.concurrent.answers import Answers, Recorded
 from mrpipe.engine.concurrent.options import CallOptions
-from mrpipe.engine.concurrent.reading import FilesRead
+from mrpipe.engine.concurrent.reading import FilesOfStep, FilesRead
 from mrpipe.engine.concurrent.threads import CallThreads, event_loop
 from mrpipe.engine.failures import add_note
+from mrpipe.engine.worker_values import Lease, lease, new_moment
 from mrpipe.plan.batches import WrongResults, results_of
 from mrpipe.text import counted
 
@@ -99,6 +100,7 @@ class Caller:
         options: CallOptions,
         limits: Limits,
         answers: Answers | None,
+        files: FilesOfStep | None,
         skip: int,
     ) -> None:
         self.ended: SimpleQueue[Call] = SimpleQueue()
@@ -107,11 +109,14 @@ class Caller:
         self._function, self._options, self._limits = function, options, limits
         self._answers, self._skips_left, self._narrows = answers, skip, skip > 0
         self._is_async = any(map(iscoroutinefunction, (function, type(function).__call__)))
-        self._latest_failure = -1
+        self._files, self._latest_failure = files, -1
         self._tasks: set[asyncio.Task[Any]] = set()
         self._in_flight: set[object] = set()
         self._stopped: SimpleQueue[None] = SimpleQueue()
         self._loop, self._context = event_loop(), copy_context()
+        self._lease = Lease(new_moment())
+        if not context.in_task.get():
+            self._context.run(lease.set, self._lease)
         self._context.run(context.in_task.set, True)
 
     def submit(self, call: Call) -> None:
@@ -151,6 +156,7 @@ class Caller:
         if self.last < 0 and not self._tasks:
             if self._answers is not None:
                 self._answers.close()
+            self._lease.end()
             self._stopped.put(None)
 
     async def _settle(self, call: Call, places: Sequence[int]) -> None:
@@ -216,9 +222,9 @@ class Caller:
                 raise _NotCalled
             self._in_flight.add(task)
             context.counters.set(counters := context.Counters())
-            counts_files = self._answers is not None and self._answers.counts_files
-            listen(read := FilesRead() if counts_files else None)
-            results = await self._called([call.values[place] for place in places], on_thread)
+            values = [call.values[place] for place in places]
+            listen(read := FilesRead(self._files, values) if self._files else None)
+            results = await self._called(values, on_thread)
             context.add_counters(call.counters, counters)
             listen(None)
             return self._recorded(call, places, results, read.files() if read else {})
@@ -237,7 +243,7 @@ class Caller:
                 if self._is_async:
                     output = function(argument)
                 else:
-                    plain = partial(copy_context().run, function, argument)
+                    plain = partial(copy_context().run, self._called_plainly, argument)
                     on_thread.append(self._limits.threads.start(plain))
                     output = await asyncio.shield(on_thread[0])
                 if isawaitable(output):
@@ -251,6 +257,11 @@ class Caller:
                 raise
             raise RuntimeError("Something that the call waited for was cancelled.") from error
         return results_of(function, output, count) if batch else [output]
+
+    def _called_plainly(self, argument: Any) -> Any:
+        """On a thread. A generator of a batch's results does its work only as it is read."""
+        output = self._function(argument)
+        return list(output) if self._options.batch and isinstance(output, Iterator) else output
 
     def _recorded(
         self, call: Call, places: Sequence[int], results: list[Any], files: Files

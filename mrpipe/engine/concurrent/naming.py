@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from mrpipe.code.fingerprint import fingerprint
+from mrpipe.code.fingerprint import Fingerprint, fingerprint
 from mrpipe.errors import SerializationError, UsageError
 from mrpipe.text import name_of, show
 
@@ -15,23 +15,25 @@ from mrpipe.text import name_of, show
 _left_by_calls: dict[str, str] = {}
 
 
-def recorded_under(function: Callable[..., Any], version: str | None) -> str:
-    """The name for the calls that are about to begin."""
-    if version is not None:
-        return f"version {version}"
+def counted_code(function: Callable[..., Any]) -> Fingerprint:
+    """The fingerprint of a function that has no version."""
     try:
-        digest = _digest(function)
+        return _fingerprint(function)
     except SerializationError as error:
         raise SerializationError(
             f"{error} Or give map_concurrent a version=, which then stands for {name_of(function)}."
         ) from None
-    return _left_by_calls.get(digest, f"code {digest}")
+
+
+def recorded_under(code: Fingerprint) -> str:
+    """The name for the calls that are about to begin."""
+    return _left_by_calls.get(code.digest, f"code {code.digest}")
 
 
 def keep_name(function: Callable[..., Any], name: str) -> None:
     """Its calls have just ended. It keeps their name until something else changes it."""
     with suppress(SerializationError, RuntimeError):  # A call that hangs may be changing a dict.
-        _left_by_calls.setdefault(_digest(function), name)
+        _left_by_calls.setdefault(_fingerprint(function).digest, name)
 
 
 def check_same(first: Callable[..., Any], second: Callable[..., Any], version: str) -> None:
@@ -39,7 +41,7 @@ def check_same(first: Callable[..., Any], second: Callable[..., Any], version: s
     if first is second:
         return
     try:
-        same = _digest(first) == _digest(second)
+        same = _fingerprint(first).digest == _fingerprint(second).digest
     except SerializationError:
         same = first == second
     if not same:
@@ -50,5 +52,5 @@ def check_same(first: Callable[..., Any], second: Callable[..., Any], version: s
         )
 
 
-def _digest(function: Callable[..., Any]) -> str:
-    return fingerprint(function, name=f"an argument of {name_of(function)}").digest
+def _fingerprint(function: Callable[..., Any]) -> Fingerprint:
+    return fingerprint(function, name=f"an argument of {name_of(function)}")

@@ -8,16 +8,19 @@ from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import partial
+from inspect import unwrap
 from time import perf_counter
+from types import BuiltinFunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from mrpipe.code.pickled import Pickled
 from mrpipe.engine.concurrent.answers import Answers, Recorded
 from mrpipe.engine.concurrent.calls import Caller, Limits, Raised
-from mrpipe.engine.concurrent.naming import check_same, keep_name, recorded_under
+from mrpipe.engine.concurrent.naming import check_same, counted_code, keep_name, recorded_under
 from mrpipe.engine.concurrent.options import CallOptions
 from mrpipe.engine.concurrent.ordering import Record, Window
+from mrpipe.engine.concurrent.reading import FilesOfStep
 from mrpipe.engine.failures import Failed, Failure, caught
 from mrpipe.engine.inputs import Costly, Data, Stream, records_of
 from mrpipe.engine.interpreter import Interpreter
@@ -31,6 +34,7 @@ from mrpipe.errors import SerializationError, StoreError
 from mrpipe.io.source import CountedSource, Source
 from mrpipe.plan.passes import Pass
 from mrpipe.plan.stages import Pair, Stage
+from mrpipe.text import users_function
 
 # Each lazy step adds frames to Python's stack, so after this many the records are stored.
 _MOST_LAZY = 16
@@ -58,21 +62,23 @@ def answered(
     """The value's records, with the function's result in place of each value."""
     dataset, run = interpreter.dataset(value), _runs.setdefault(interpreter, _OfRun())
     run.uses += 1
-    if (key := (id(function), options.concurrency, options.rate)) not in run.limits:
+    if (key := (_called_by(function), options.concurrency, options.rate)) not in run.limits:
         run.limits[key] = Limits(options.concurrency, options.rate)
         interpreter.cleanup.callback(run.limits[key].threads.close)
-    reader = writer = keep = None
+    reader = writer = keep = files = None
     if options.cache is not None:
-        name = recorded_under(function, options.version)
         if (version := options.version) is None:
-            keep = partial(keep_name, function, name)
+            name = recorded_under(code := counted_code(function))
+            keep, files = partial(keep_name, function, name), FilesOfStep(code, options.cache)
         else:
+            name = f"version {version}"
             first = run.versions.setdefault((options.cache, version), function)
             check_same(first, function, version)
         reader = Answers(options.cache, name)
         interpreter.cleanup.callback(reader.close)
         writer = Answers(options.cache, name)
-    caller = Caller(function, options, run.limits[key], writer, interpreter.passes.skips_left)
+    skip = interpreter.passes.skips_left
+    caller = Caller(function, options, run.limits[key], writer, files, skip)
     step = _Step(stage, interpreter, dataset, caller, options, reader, keep)
     interpreter.cleanup.callback(step.end_calls)
     interpreter.cleanup.callback(_close, step.pairs)
@@ -81,6 +87,18 @@ def answered(
     if interpreter.watcher or run.uses % _MOST_LAZY == 0:
         return interpreter.repeatable(lazy)
     return lazy
+
+
+def _called_by(function: Callable[[Any], Any]) -> object:
+    """The same for the partials and closures of one function, and for one object's method."""
+    function = users_function(function)
+    owner, plain = getattr(function, "__self__", None), unwrap(function)
+    return id(owner), id(plain.__code__) if hasattr(plain, "__code__") else _name_or_id(plain)
+
+
+def _name_or_id(function: object) -> object:
+    """A compiled method is a new object each time that it is looked up."""
+    return function.__name__ if isinstance(function, BuiltinFunctionType) else id(function)
 
 
 def _close(pairs: Generator[Pair, None, None]) -> None:
@@ -170,7 +188,8 @@ class _Step:
             self._calls_ended()
 
     def _calls_ended(self) -> None:
-        if self.keep_name is not None:
+        # If a lazy source is dropped half read, its reader has had time to change the function.
+        if self.keep_name is not None and not isinstance(sys.exception(), GeneratorExit):
             self.keep_name()
         self.keep_name = None  # Later changes are not made by these calls.
 

@@ -9,7 +9,10 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -31,9 +34,17 @@ def event_loop() -> Loop:
     key = os.getpid(), running if running in list(_loops.values()) else None
     if key not in _loops:
         loop = asyncio.new_event_loop()
+        loop.set_default_executor(_PoolWithContext(thread_name_prefix="mrpipe-pool"))
         threading.Thread(target=_run, args=(loop,), name="mrpipe-loop", daemon=True).start()
         _loops.setdefault(key, loop)
     return _loops[key]
+
+
+class _PoolWithContext(ThreadPoolExecutor):
+    """What a call gives to `run_in_executor` is part of that call, with its counters and files."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(partial(copy_context().run, function, *args, **kwargs))
 
 
 def _run(loop: Loop) -> None:

@@ -1,13 +1,16 @@
 """The record of answers: nothing is paid for twice, and what users have stored keeps opening."""
 
+import asyncio
 import os
 import shutil
 import sqlite3
 import stat
+import subprocess
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import closing
+from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from functools import partial
@@ -16,6 +19,8 @@ from textwrap import dedent
 from urllib.error import HTTPError
 
 import httpx
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import requests
 
@@ -327,3 +332,111 @@ def test_the_stored_sample_of_format_1_still_gives_its_answers(tmp_path):
     expected = [{"asked": value, "number": n} for n, value in enumerate(SAMPLE_VALUES)]
     assert list(job(enumerate(SAMPLE_VALUES)).values()) == expected
     assert vars(job({1: "an object"})[1]) == {"text": "of a class of the script"}
+
+
+def save_as_text(path, text):
+    path.write_text(text)
+
+
+def save_in_sqlite(path, text):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("CREATE TABLE IF NOT EXISTS notes (text)")
+        database.execute("INSERT INTO notes VALUES (?)", [text])
+
+
+def from_sqlite(path):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute("SELECT text FROM notes").fetchall()[-1][0]
+
+
+def save_as_name(path, text):
+    shutil.rmtree(path, ignore_errors=True)
+    (path / text).mkdir(parents=True)
+
+
+def opened_to_update(path):
+    with open(path, "r+") as file:
+        return file.read()
+
+
+async def from_the_loops_pool(path):
+    return await asyncio.get_running_loop().run_in_executor(None, path.read_text)
+
+
+def save_as_parquet(path, text):
+    pq.write_table(pa.table({"text": [text]}), path)
+
+
+def from_parquet(path):
+    return pq.ParquetFile(path).read()["text"][0].as_py()
+
+
+WAYS_TO_READ = {
+    "sqlite": (save_in_sqlite, from_sqlite),
+    "a program": (save_as_text, lambda path: subprocess.check_output(["cat", path], text=True)),
+    "a glob": (save_as_name, lambda path: next(path.glob("*")).name),
+    "r+": (save_as_text, opened_to_update),
+    "run_in_executor": (save_as_text, from_the_loops_pool),
+    "compiled code": (save_as_parquet, from_parquet),
+}
+
+
+@pytest.mark.parametrize("path_is_value", [False, True])
+@pytest.mark.parametrize("way", WAYS_TO_READ)
+def test_a_file_counts_however_a_call_reads_it(tmp_path, way, path_is_value):
+    (save, read), path = WAYS_TO_READ[way], tmp_path / "input.data"
+    job = map_concurrent(read if path_is_value else lambda _: read(path), cache=tmp_path / "kept")
+    for text in "old", "new":
+        save(path, text)
+        runs = [job.run({1: path if path_is_value else 0}) for _ in range(2)]
+        assert [(run.result[1], run.stages[0].reused) for run in runs] == [(text, 0), (text, 1)]
+
+
+def test_files_that_calls_write_and_texts_that_are_no_paths_are_not_recorded(tmp_path):
+    database, errors = tmp_path / "log.db", tmp_path / "errors.log"
+    errors.touch()
+
+    def call(n):
+        save_in_sqlite(database, "called")
+        if os.path.exists("sk-hidden.key") or n < 0:
+            errors.write_text("negative")
+        return n
+
+    job = map_concurrent(call, concurrency=1, cache=tmp_path / "kept")
+    job({n: n for n in (1, 2, -1)})
+    assert job.run({n: n for n in (1, 2, -1)}).stages[0].reused == 1
+    assert b"hidden" not in (tmp_path / "kept" / "answers.sqlite").read_bytes()
+
+
+def test_a_change_after_a_look_at_a_lazy_source_asks_again(tmp_path):
+    settings = {"add": 1}
+    job = map_concurrent(lambda n: n + settings["add"], cache=tmp_path)
+    records = iter({n: n for n in range(3)} | job)
+    assert next(records) == (0, 1)
+    settings["add"] = 2
+    del records
+    assert job({0: 0}) == {0: 2}
+
+
+def test_an_answer_whose_own_code_uses_a_key_is_refused(tmp_path):
+    key = "sk-" + "hidden" * 4
+
+    def with_a_class(n):
+        class Reply:
+            def follow_up(self):
+                return key
+
+        return [Reply()]
+
+    def with_plain_code(n):
+        @dataclass
+        class Reply:
+            text: str = "none"
+
+        return defaultdict(lambda: 0, a=Reply())
+
+    for function in with_a_class, lambda n: {"next": lambda: key}:
+        with pytest.raises(SerializationError, match="function or class that uses key"):
+            map_concurrent(function, cache=tmp_path)({1: 1})
+    assert map_concurrent(with_plain_code, cache=tmp_path)({1: 1})[1]["a"].text == "none"
+    assert b"hidden" not in b"".join(path.read_bytes() for path in tmp_path.iterdir())

@@ -23,6 +23,7 @@ from mrpipe import (
     map_values,
     mapreducer,
     per_worker,
+    pipeline,
     take,
 )
 from tests.engine.concurrent.api import answers, ask, prompts
@@ -220,3 +221,34 @@ def test_a_skipped_call_is_printed_without_the_headers_of_its_request(api):
     assert "hidden" in repr(run.skipped[0].error)
     for printed in repr(run), repr(run.skipped):
         assert ("Unauthorized" in printed, "hidden" in printed) == (True, False)
+
+
+@pytest.mark.parametrize("kind", ["methods", "partials", "closures"])
+def test_steps_that_call_one_function_share_the_rate(kind):
+    times = []
+
+    class Client:
+        def ask(self, value):
+            times.append(time.monotonic())
+            return value
+
+    client = Client()
+    make = {
+        "methods": lambda: client.ask,
+        "partials": lambda: partial(Client.ask, client),
+        "closures": lambda: lambda value: client.ask(value),
+    }[kind]
+    job = pipeline(*(map_concurrent(make(), rate=100) for _ in range(4)))
+    start = time.monotonic()
+    assert job(prompts(5)) == prompts(5)
+    assert all(at - start >= n / 100 for n, at in enumerate(sorted(times)))
+
+
+def test_batches_of_a_generator_are_in_flight_together():
+    together = threading.Barrier(3, timeout=20)
+
+    def doubled(values):
+        together.wait()
+        yield from (2 * n for n in values)
+
+    assert map_concurrent(doubled, batch=2)(enumerate(range(6))) == {n: 2 * n for n in range(6)}
