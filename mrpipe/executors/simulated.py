@@ -12,12 +12,12 @@ from typing import Any, Unpack
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from mrpipe.code.pickled import Pickled
-from mrpipe.engine.context import end_worker
 from mrpipe.engine.executor import Executor, Options, Resources, worker_count
 from mrpipe.engine.scheduling.lineage import OnWorkers
 from mrpipe.engine.tasks.report import Report
 from mrpipe.engine.tasks.task import Task
 from mrpipe.engine.timeline import Outcome, Turn
+from mrpipe.engine.worker_values import end_worker
 from mrpipe.errors import LostBlockError
 from mrpipe.stores.store import RunStore, Store
 from mrpipe.text import show
