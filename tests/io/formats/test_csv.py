@@ -1,3 +1,4 @@
+import ast
 import csv
 import gzip
 import io
@@ -375,6 +376,41 @@ def test_a_cell_that_is_in_doubt_or_contradicts_the_first_rows_is_an_error(text,
             column(text, kind, split_bytes=size)
 
 
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        *((cells, None) for cells in ("01.2024", "11.2024", "2024.11", "10.30 9.15", "31.12")),
+        ("1 1.1 1.2", None),
+        ("10.30", str),
+        ("4711.5", str),
+        ("01.2024", float),
+    ],
+)
+def test_times_dates_and_codes_do_not_show_a_decimal_point(cells, kind):
+    columns = {"x": float} | ({"y": kind} if kind else {})
+
+    def read(z):
+        saved("a", "x;y;z\n" + "".join(f"12.000;{cell};{z}\n" for cell in cells.split()))
+        return {row["x"] for row in values(read_csv("a", columns))}
+
+    with pytest.raises(ParseError, match="two readings"):
+        read("a")
+    assert read("2,5") == {12000}
+
+
+@pytest.mark.parametrize(
+    ("text", "kinds", "expected"),
+    [
+        ("x;y\n1.200;10.30\n", {"y": float}, 1.2),
+        ("x;y\n1.200;10.30\n1.200;19.99\n", {}, 1.2),
+        ("x\ty\n1.200\t10.30\n", {}, 1.2),
+        ('x,y\n"1,200",10.30\n', {"y": str}, 1200),
+    ],
+)
+def test_prices_show_a_decimal_point(text, kinds, expected):
+    assert values(read_csv(saved("a", text), {"x": float} | kinds))[0]["x"] == expected
+
+
 def test_each_file_settles_its_own_marks():
     paths = [saved("a", "x;y\n1.200;a\n2,5;b\n"), saved("b", "x;y\n1.200;a\n2.5;b\n")]
     assert [row["x"] for row in values(read_csv(paths, {"x": float}))] == [1200, 2.5, 1.2, 2.5]
@@ -459,11 +495,48 @@ def test_a_file_on_s3_is_fetched_once_to_cut_it_and_once_to_read_it(s3):
 
 def test_a_row_of_totals_is_an_error_whose_advice_works():
     text = 'item,x\ntea,0.1\ncake,0.2\n"Total",0.3\n'
-    with pytest.raises(ParseError, match=r"line 4, .*totals.*comment='\"Total'"):
+    with pytest.raises(ParseError, match=r"line 4, .*totals.*comment='\"Total\",'"):
         column(text, float)
-    assert column(text, float, comment='"Total') == [0.1, 0.2]
+    assert column(text, float, comment='"Total",') == [0.1, 0.2]
     assert column(text, str) == ["0.1", "0.2", "0.3"]
     assert column("firm,x\nShell,1\nBP,2\nTotal,4\n", int) == [1, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("firm,x\nTotalEnergies,1\nBP,2\nTotal,3\n", [1, 2]),
+        ("firm,x\nTotal,1\nBP,2\nTotal,3\n", [1, 2]),
+        ("Total,x\nShell,1\nBP,2\nTotal,3\n", [1, 2]),
+        ("id;firm;x\n;Totally;1\n;BP;2\n;Total ;3\n", [1, 2]),
+        ("firm,x\nShell,1\nBP,2\nTotal,3\n,\nSource: accounts,\n", [1, 2, None]),
+        ("firm,x\nShell,33.3\nBP,33.3\nEni,33.3\nTotal,100.0\n", [33.3] * 3),
+        ("firm,x\nShell,1.234\nBP,2.345\nTotal,3.58\n", [1.234, 2.345]),
+        ("firm,x\nShell,5\nBP,0\nTotal,5\n", [5, 0]),
+        ("firm,land,x\nShell,UK,5\nTotal,,5\n", [5]),
+    ],
+)
+def test_the_advice_about_totals_leaves_out_that_row_alone(text, expected):
+    with pytest.raises(ParseError, match="totals") as caught:
+        column(text, float)
+    comment = ast.literal_eval(re.search(r"comment=(.*), or keep", str(caught.value))[1])
+    assert column(text, float, comment=comment) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "firm,x\nShell,1\nBP,2\nTotal,3\nEni,4\n",
+        "firm,x\nShell,100.1\nBP,200.1\nTotal,300.6\n",
+        "firm,x\nShell,1\nBP,0\nTotal,1\n",
+        "firm,x\nShell,0\nBP,0\nTotal,0\n",
+        "firm,x\nShell,nan\nBP,inf\nTotal,inf\n",
+        "firm,x,sales\nShell,2024,7\nTotal,2024,9\n",
+        "firm,x\nTotal,5\n",
+    ],
+)
+def test_a_firm_named_total_is_a_row(text):
+    assert len(column(text, float)) == text.count("\n") - 1
 
 
 def test_rejected_rows_carry_their_text_and_the_source_gives_their_header():

@@ -93,7 +93,7 @@ class CsvSource(LineSource[dict[str, Any]]):
             if span.start == 0 and span.stop is None:  # A whole file is opened only once.
                 rest = blocks(file, self.encoding, errors=self.errors)
                 head, taken = read_head(rest, self._request.dialect)
-                if first := _with_layout(head, self._request, self.missing):
+                if first := _with_layout(head, self._request, self.missing, self._numeric):
                     table = _starting_at(first.layout.start, chain(_drained(taken), rest))
                     yield from self._chunks(first, table, complain)
             elif first := self._first_rows(file):
@@ -110,8 +110,13 @@ class CsvSource(LineSource[dict[str, Any]]):
         wanted = tuple(self.columns) if self.columns else None
         return Request(dialect, wanted, self.header, self.errors, self.exact_spaces)
 
+    @property
+    def _numeric(self) -> frozenset[str]:
+        kinds = self.columns or {}
+        return frozenset(name for name, kind in kinds.items() if kind in NUMBER_TYPES)
+
     def _first_rows(self, file: File) -> FirstRows | None:
-        return _first_rows(file, self.encoding, self._request, self.missing)
+        return _first_rows(file, self.encoding, self._request, self.missing, self._numeric)
 
     def _explained(self, file: File, error: Malformed) -> ReadError:
         offset, cause = error.args
@@ -151,7 +156,8 @@ class CsvSource(LineSource[dict[str, Any]]):
             for rows in split_rows(block, layout, self.errors, suspicious):
                 values, causes = as_dicts(rows, blank, groups)
                 if totals is not None and totals in rows.offsets:
-                    causes[rows.offsets.index(totals)] = _totals_cause(rows, totals, dialect)
+                    index = rows.offsets.index(totals)
+                    causes[index] = _totals_cause(rows.row(index), first.comment_for(totals))
                 offsets = rows.offsets
                 if offsets and offsets[0] == first.head.bom:
                     offsets[0] = 0  # A file's first row starts where its first line does.
@@ -161,18 +167,20 @@ class CsvSource(LineSource[dict[str, Any]]):
                     yield offsets, values
 
 
-def _with_layout(head: Head, request: Request, missing: frozenset[str]) -> FirstRows | None:
+def _with_layout(
+    head: Head, request: Request, missing: frozenset[str], numeric: frozenset[str]
+) -> FirstRows | None:
     layout = find_layout(head, request)
-    return layout and FirstRows(head, layout, missing)
+    return layout and FirstRows(head, layout, missing, numeric)
 
 
 @lru_cache(maxsize=2)
 def _first_rows(
-    file: File, encoding: str, request: Request, missing: frozenset[str]
+    file: File, encoding: str, request: Request, missing: frozenset[str], numeric: frozenset[str]
 ) -> FirstRows | None:
     """The splits of a file that one process reads share one reading of its head."""
     head, _ = read_head(blocks(file, encoding, errors=request.errors), request.dialect)
-    return _with_layout(head, request, missing)
+    return _with_layout(head, request, missing, numeric)
 
 
 def _drained(taken: list[Block]) -> Iterator[Block]:
@@ -187,15 +195,12 @@ def _starting_at(start: int, table: Iterable[Block]) -> Iterator[Block]:
             yield max(offset, start), block[max(start - offset, 0) :]
 
 
-def _totals_cause(rows: Rows, offset: int, dialect: Dialect) -> str:
-    index = rows.offsets.index(offset)
-    cells = rows.row(index)
+def _totals_cause(cells: list[str], comment: str) -> str:
     position = next(position for position, cell in enumerate(cells) if cell.strip())
-    text, label = rows.raws[index].decode(dialect.codec, "replace"), cells[position].strip()
     return (
         f"column {position + 1}: this row has the totals of the rows above, so a sum would count "
-        f"them twice. Leave it out with comment={text[: text.find(label) + len(label)]!r}, or "
-        "keep it by reading the numbers as str."
+        f"them twice. Leave it out with comment={comment!r}, or keep it by reading the numbers "
+        "as str."
     )
 
 
