@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
@@ -54,20 +55,45 @@ def _named_apart(places: Iterable[Place]) -> Iterator[Place]:
 
 
 def find(places: Sequence[Place], compression: str | None = "infer") -> list[File]:
-    """The files that are there now, in reading order."""
+    """The files that are there now, in reading order. Each comes once."""
+    found = [pair for given in places for pair in _steady_versions(given)]
     stamp, files = os.urandom(8), []
-    for given in places:
-        found = _versions(given)
-        # A result that is overwritten while it is being listed could give parts of both runs.
-        has_parts = any(_is_part(where) for where, _ in found)
-        if has_parts and found != _versions(given):
-            raise changed(given.name)
-        for where, version in found:
-            file = File(
-                where.name, where, version.size or 0, version, stamp, codec_of(where, compression)
-            )
-            files += members(file, _is_clutter_in_archive) if file.codec == "zip" else [file]
+    for index in distinct([where for where, _ in found]):
+        where, version = found[index]
+        file = File(
+            where.name, where, version.size or 0, version, stamp, codec_of(where, compression)
+        )
+        files += members(file, _is_clutter_in_archive) if file.codec == "zip" else [file]
     return files
+
+
+def distinct(places: Sequence[Place]) -> list[int]:
+    """The indices that are left when each file or folder is named only once.
+
+    Of several names, the first with the fewest links stays, since its suffix and folders count.
+    """
+    real_folder = cache(os.path.realpath)  # To resolve each file's whole path is slow.
+
+    def identity(where: Place) -> object:
+        if isinstance(where, Remote):
+            return where.fs, where.path
+        folder, name = os.path.split(where.path)
+        if name in ("", ".", "..") or os.path.islink(where.path):
+            return os.path.normcase(os.path.realpath(where.path))
+        return os.path.normcase(os.path.join(real_folder(folder), name))
+
+    kept: dict[object, int] = {}
+    for index, where in enumerate(places):
+        earlier = kept.setdefault(key := identity(where), index)
+        if earlier != index and _links(where) < _links(places[earlier]):
+            kept[key] = index
+    return sorted(kept.values())
+
+
+def _links(where: Place) -> int:
+    """How many parts of the path are symbolic links."""
+    path = PurePath(where.path)
+    return 0 if isinstance(where, Remote) else sum(map(os.path.islink, [path, *path.parents]))
 
 
 def reach(places: Sequence[Place]) -> list[str]:
@@ -77,6 +103,14 @@ def reach(places: Sequence[Place]) -> list[str]:
 
 def _is_part(where: Place) -> bool:
     return "part-" in where.path and bool(manifest.PART.fullmatch(where.basename))
+
+
+def _steady_versions(given: Place) -> list[tuple[Place, Version]]:
+    found = _versions(given)
+    # A result that is overwritten while it is being listed could give parts of both runs.
+    if any(_is_part(where) for where, _ in found) and found != _versions(given):
+        raise changed(given.name)
+    return found
 
 
 def _versions(given: Place) -> list[tuple[Place, Version]]:

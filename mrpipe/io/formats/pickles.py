@@ -17,7 +17,7 @@ from mrpipe.errors import ReadError, SerializationError
 from mrpipe.io import frames
 from mrpipe.io.files import manifest
 from mrpipe.io.files.compression import codec_of, compressing, decompressing
-from mrpipe.io.files.paths import Paths, reach
+from mrpipe.io.files.paths import Paths, distinct, reach
 from mrpipe.io.files.places import Place, StorageOptions, place
 from mrpipe.io.output.format import Format
 from mrpipe.io.sink import Batch
@@ -236,4 +236,4 @@ def read_pickle(folder: Paths, *, storage_options: StorageOptions = None) -> Sou
     given: Any = folder if many else [folder]
     if not (folders := [place(path, storage_options) for path in given]):
         raise FileNotFoundError(errno.ENOENT, "The list of folders to read is empty")
-    return PickleSource(folders)
+    return PickleSource([folders[index] for index in distinct(folders)])

@@ -10,9 +10,8 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from mrpipe.errors import ReadError
-from mrpipe.io.formats.text import read_files, read_text
-from tests.io.helpers import saved, values
+from mrpipe import ReadError, read_files, read_pickle, read_text, to_pickle
+from tests.io.helpers import saved, values, written
 
 
 def test_a_name_that_exists_is_not_a_glob():
@@ -115,3 +114,31 @@ def test_a_delta_table_is_refused_by_name(paths):
     with pytest.raises(ReadError, match="d/t is a Delta Lake table"):
         list(read_files(paths))
     assert values(read_files(["d/**/*.txt", "d/t/old.parquet"])) == ["a.txt", "t/old.parquet"]
+
+
+@pytest.mark.parametrize(
+    "paths", [["d/a", "d/a", "d/b"], ["d/a*", "d/*"], ["d", "./d/b"], ["d/a", "d/../d"]]
+)
+def test_a_file_that_is_named_twice_is_read_once(paths):
+    saved("d/a", "same")
+    saved("d/b", "same")
+    assert [os.path.normpath(name) for name, _ in read_files(paths)] == [
+        os.path.join("d", name) for name in "ab"
+    ]
+
+
+def test_a_url_or_a_pickle_folder_that_is_named_twice_is_read_once(tmp_path):
+    root = f"memory://{tmp_path.name}"
+    fsspec.filesystem("memory").pipe(f"{root}/a", b"x")
+    assert values(read_text([root, f"{root}/a"])) == ["x"]
+    written(to_pickle("out"), [(1, 2)])
+    assert list(read_pickle(["out", "./out/"])) == [(1, 2)]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="It needs symbolic links.")
+def test_a_file_that_a_link_also_leads_to_is_read_once_under_its_own_name():
+    saved("d/year=2024/a.gz", gzip.compress(b"x"))
+    os.symlink("year=2024", "d/latest")
+    os.symlink("year=2024/a.gz", "d/current")
+    assert list(read_files("d")) == [("d/year=2024/a.gz", "x")]
+    assert list(read_files("d/latest")) == [("d/latest/a.gz", "x")]

@@ -73,4 +73,4 @@ def test_little_is_fetched_beyond_the_objects_size(s3, read, most):
 
 def test_an_empty_object_is_an_empty_file(s3):
     put(s3, bucket := s3.bucket(), {"a": ""})
-    assert values(read_files([bucket, f"{bucket}/a"])) == ["", ""]
+    assert values(read_files(bucket)) == values(read_files(f"{bucket}/a")) == [""]
