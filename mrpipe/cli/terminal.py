@@ -21,6 +21,7 @@ from mrpipe.text import printable_lines, show
 _OPTIONS = {f"{name}=": f"--{name}" for name in (*READER_OPTIONS, "key", "skip")} | {
     "overwrite=True": "--overwrite",
     "read_json": "--reader json",
+    "read_parquet": "--reader parquet",
 }
 
 

@@ -31,6 +31,15 @@ _ENDING = re.compile(rb"\r\n?|\n")
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 _TAR = ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst", ".tar.lz4"
 _WIDE_BOMS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE
+_SAMPLE = 2**10
+# In UTF-16, the high bytes of the Latin, Greek, Cyrillic, Hebrew and Arabic letters.
+_HIGH_BYTES = b"\0\3\4\5\6"
+_NOT_TEXT = {
+    b"PK\3\4": "a zip archive, such as an Excel workbook. Save a workbook as CSV. For an archive "
+    "of text files, pass compression='zip'",
+    b"\xd0\xcf\x11\xe0": "an Office file, such as an Excel workbook. Save it as CSV",
+    b"PAR1\x15": "a Parquet file. Read it with read_parquet",
+}
 _marking = threading.RLock()
 
 
@@ -82,6 +91,44 @@ def undecodable(file: File, where: str, encoding: str) -> ReadError:
     return ReadError(f"{file}, {where}: {_advice(encoding)}")
 
 
+def is_wide(data: bytes) -> bool:
+    r"""Whether these first bytes of a file are UTF-16 or UTF-32, which may also be valid UTF-8.
+
+    >>> is_wide("to be".encode("utf-16-be")), is_wide(b"to\0be\0"), is_wide(b"\0" * 99 + b"to be")
+    (True, False, False)
+    """
+    sample = data[:_SAMPLE]
+    if len(sample) < 4 or 0 not in sample:
+        return False
+    even, odd = sample[0:-1:2], sample[1::2]
+    for low, high in (even, odd), (odd, even):
+        letters = sum(map(high.count, _HIGH_BYTES))
+        if 4 * letters >= 3 * len(high) and 2 * low.count(0) <= len(low):
+            return True
+        # In other scripts, the line endings and spaces show it.
+        pairs = list(zip(low, high))
+        if 2 <= pairs.count((10, 0)) == low.count(10) < high.count(0) and (0, 0) not in pairs:
+            return True
+    return False
+
+
+def _checked_start(file: File, first: bytes, encoding: str) -> bytes:
+    """A file's first bytes, unless they show that no line of it would be right."""
+    for start, what in _NOT_TEXT.items():
+        if first.startswith(start):
+            raise ReadError(f"{file} is not text, but {what}.")
+    if is_wide(first):
+        raise ReadError(f"{file}, byte 0: {wide_cause(encoding)}")
+    return first
+
+
+def wide_cause(encoding: str) -> str:
+    return (
+        f"this looks like UTF-16 or UTF-32, not {encoding} text. Pass encoding='utf-16' or, with "
+        "no BOM, 'utf-16-le' or 'utf-16-be'."
+    )
+
+
 def bad_byte(text: str, encoding: str) -> str | None:
     r"""Why text that was decoded with "surrogateescape" is wrong, or `None` if it is right.
 
@@ -122,11 +169,12 @@ def blocks(
         if is_splittable(encoding):
             is_whole = not start and stop is None and not file.codec
             if is_whole and 0 < file.size <= min(BATCH_GRID.smallest, BLOCK, LONGEST):
-                yield 0, stream.read()
+                yield 0, _checked_start(file, stream.read(), encoding)
                 return
             if offset:
                 stream.seek(offset)
-            yield from _blocks(file, stream.read, offset, start, stop)
+            first = b"" if start else _checked_start(file, stream.read(_SAMPLE), encoding)
+            yield from _blocks(file, stream.read, offset, start, stop, first)
             return
         with decoded(file, stream, encoding, errors) as text:
             # Offsets in this UTF-8 are not the file's own, so it is read from the top.
@@ -136,11 +184,15 @@ def blocks(
 
 
 def _blocks(
-    file: File, read: Callable[[int], bytes], offset: int, start: int, stop: int | None
+    file: File,
+    read: Callable[[int], bytes],
+    offset: int,
+    start: int,
+    stop: int | None,
+    held: bytes = b"",
 ) -> Iterator[tuple[int, bytes]]:
-    """`read` gives the bytes from `offset` on. The lines that start before `start` are dropped."""
+    """`held` and then `read` give the bytes from `offset` on. Lines before `start` are dropped."""
     stop = sys.maxsize if stop is None else stop
-    held = b""
     while offset < stop:
         wanted = offset >= start
         least = min(BLOCK, (min(stop, BATCH_GRID.after(offset)) if wanted else start) - offset)

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from mrpipe.errors import ParseError
-from mrpipe.io.files.lines import check_errors, codec_name, undecodable
+from mrpipe.io.files.lines import (
+    check_errors,
+    codec_name,
+    is_splittable,
+    is_wide,
+    undecodable,
+    wide_cause,
+)
 from mrpipe.io.files.paths import Paths, anchor
 from mrpipe.io.files.places import StorageOptions
 from mrpipe.io.files.spans import FileSource, Span
@@ -63,6 +70,10 @@ class WholeFileSource(FileSource[str, Any]):
             data = stream.read()
         if self.encoding is None:
             yield file.name, data
+            return
+        if is_splittable(self.encoding) and is_wide(data):
+            message = f"{file}, byte 0: {wide_cause(self.encoding)}"
+            reject(file.name, ParseError(message, data.decode("utf-8", "surrogateescape")))
             return
         try:
             # `bytes.decode` would guess the byte order of UTF-16 that has no BOM.

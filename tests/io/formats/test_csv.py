@@ -215,6 +215,10 @@ def test_what_the_csv_module_writes_is_read_back(rows, delimiter, quoting, size)
         ("a;b,c\n1;2,5\n", None, "could be ',' or ';'. Pass delimiter="),
         ("a,b\n1,2\n".encode("utf-16-le"), None, "encoding="),
         ("a,b\n1,2\n".encode("utf-16"), None, "encoding="),
+        (b"PK\3\4\x14\0", ["a"], "a.csv is not text, .*Excel workbook.*as CSV"),
+        (b"\xd0\xcf\x11\xe0\xa1", None, "Excel workbook.*as CSV"),
+        (b"PAR1\x15\4", None, "read_parquet"),
+        ("a,b\n1,2,\n", None, "line 2, .*ends in ','.*add ',' to the end of the header"),
     ],
 )
 def test_a_broken_or_ambiguous_file_is_an_error_that_names_the_cause(text, columns, message):

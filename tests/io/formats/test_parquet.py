@@ -364,3 +364,10 @@ def test_a_row_may_have_many_columns_with_any_names(width):
     row = {f"{n}'\"}}: rows": n for n in range(width)}
     write("a", {name: [n] for name, n in row.items()})
     assert repr(values(read_parquet("a"))) == repr([row])
+
+
+def test_a_plain_file_that_is_named_for_its_compressed_pages_gets_advice_that_works():
+    pq.write_table(pa.table({"n": [1]}), "a.parquet.gz", compression="gzip")
+    with pytest.raises(ReadError, match="compression=None"):
+        list(read_parquet("a.parquet.gz"))
+    assert values(read_parquet("a.parquet.gz", compression=None)) == [{"n": 1}]

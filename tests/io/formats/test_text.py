@@ -202,3 +202,27 @@ def test_a_batch_is_under_the_key_of_its_first_line_and_ends_where_splits_can(en
     assert [key for key, _ in batches] == [records[start][0] for start in starts]
     assert [line for _, batch in batches for line in batch] == [line for _, line in records]
     assert by_splits(read_text("a", split_bytes=1).batches()) == batches
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *(("to be", f"utf-{bits}-{order}") for bits in (16, 32) for order in ("le", "be")),
+        ("\u043c\u0438\u0440\n", "utf-16-le"),
+        ("नमस्ते दुनिया\nएक दो\n", "utf-16-be"),
+    ],
+)
+def test_utf16_with_no_bom_is_refused_whatever_skip_is(text, encoding):
+    saved("a", text.encode(encoding))
+    for source in read_text("a"), read_text("a", encoding="latin-1", split_bytes=5):
+        with pytest.raises(ReadError, match=r"a, byte 0: .*'utf-16-le'"):
+            map_values(str).run(source, skip=100)
+    with pytest.raises(ParseError, match="utf-16-le"):
+        list(read_files("a"))
+
+
+@pytest.mark.parametrize(
+    "text", ["\0" * 700 + "a log\n" * 99, "ab\0\ncd\0\n", "one\0two\0", "1\x012\x01\0\n"]
+)
+def test_text_may_hold_nul(text):
+    assert values(read_text(saved("a", text))) == text.splitlines()

@@ -274,14 +274,26 @@ def decoded(raw: bytes, cells: list[str], codec: str, errors: str) -> list[str]:
 
 def _check_width(cells: list[str], layout: Layout) -> None:
     width = layout.width
-    if not width <= len(cells) <= width + layout.spare or "".join(cells[width:]).strip():
-        raise ValueError(
-            f"column {min(len(cells), width) + 1}: the row has {counted(len(cells), 'cell')}, but "
-            f"the header names {width}: {show(tuple(cells))}. Quote any cell that holds "
-            f"{layout.dialect.delimiter!r}. If a title is above the header, name the columns "
+    is_rest_blank = not "".join(cells[width:]).strip()
+    if width <= len(cells) <= width + layout.spare and is_rest_blank:
+        return
+    mark = repr(layout.dialect.delimiter)
+    if len(cells) > width and is_rest_blank:
+        fix = "a name to header=" if layout.header is None else f"{mark} to the end of the header"
+        advice = (
+            f"The row ends in {mark}. If all rows do, add {fix}. Otherwise remove it, or quote "
+            f"the cell that holds {mark}."
+        )
+    else:
+        advice = (
+            f"Quote any cell that holds {mark}. If a title is above the header, name the columns "
             "with columns=. If the file has comments, or quotes that are plain text, pass "
             "comment= or quote=None."
         )
+    raise ValueError(
+        f"column {min(len(cells), width) + 1}: the row has {counted(len(cells), 'cell')}, but "
+        f"the header names {width}: {show(tuple(cells))}. {advice}"
+    )
 
 
 def _first_merged(rows: Rows, layout: Layout) -> tuple[int, Malformed] | None:

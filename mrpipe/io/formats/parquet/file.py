@@ -20,6 +20,10 @@ _READ_WHOLE_BYTES = 2**16  # Arrow reads this much to find the footer.
 _BATCH_ROWS = 2**17
 _BATCH_STORED_BYTES = 4 * 2**20
 _BATCH_DECODED_BYTES = 64 * 2**20
+_NOT_COMPRESSED = (
+    " It was read as a compressed file. If it is plain Parquet whose name only tells how its "
+    "contents are compressed, pass compression=None."
+)
 
 
 @dataclass(frozen=True)
@@ -56,8 +60,10 @@ def opened(file: File) -> Iterator[tuple[Any, Any]]:
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
+            cause = printable(str(error)).rstrip(".")
+            advice = _NOT_COMPRESSED if file.codec else ""
             raise ReadError(
-                f"{file} is truncated, damaged or not Parquet: {printable(str(error))}"
+                f"{file} is truncated, damaged or not Parquet: {cause}.{advice}"
             ) from error
 
 
