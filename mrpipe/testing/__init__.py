@@ -10,6 +10,7 @@ answer. One such run is a trial. Start at `checking.py`, and read down:
     trial_process.py  one of them, with `transport.py` to pickle for it and `pulse.py` to time it
     trial_runner.py   when the job's state is put back, from `saved_state.py`
     trial_session.py  how one trial runs, with `audit.py` around each call
+    overlap.py        a second thread in the middle of a call
     answers.py        whether two trials agree, with `closeness.py` and `floats.py`
     examples.py       shrinking example data, as `search.py` has Hypothesis do for a strategy
     findings.py       the error's words, with `readable.py` for its values

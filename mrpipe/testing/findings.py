@@ -47,6 +47,14 @@ _LESSONS = {
         "random.Random(key), derive identifiers with uuid5 or hashlib, and pass the time in as "
         "data.",
     ),
+    "threads": (
+        "Two calls disturb each other when they run at once.",
+        "one call at a time",
+        "The workers of Threaded share their globals, objects and the global random generators, "
+        "and all workers may share a file. Make a scratch list or buffer inside the function, or "
+        "with per_worker. Write random.Random(key) in place of random.seed(key). Hold a lock while "
+        "you use anything else that calls change.",
+    ),
     "process": (
         "The answer depends on the process that computes it.",
         "in a process with PYTHONHASHSEED=1",

@@ -133,6 +133,8 @@ class _Case:
         )
         self.thorough = thorough and len(example.rows) <= _SMALL
         self.has_memories = thorough and self.traits.has_memories
+        # A browser has no threads.
+        self.overlaps = thorough and not self.traits.builds_slowly and sys.platform != "emscripten"
         if self.wanted.model and not example.is_lazy:
             _ = self.expected  # It may `assume()` that the job never gets this input.
         self.base = self.ask(Trial(audited=True))
@@ -195,7 +197,14 @@ class _Case:
         return not self.checker.examine(replace(self.example, rows=rows), self.thorough, family)
 
     def _compare(self, rule: str, label: str, trial: Trial) -> Finding | None:
-        return self._differs(rule, label, self.ask(trial))
+        found = self._differs(rule, label, other := self.ask(trial))
+        if not (found and trial.overlapped):
+            return found
+        # To save a run, the trial had a second purpose. That may be the cause.
+        if alone := self._compare(rule, label, replace(trial, overlapped=False)):
+            return alone
+        found = self._differs("threads", "with a second thread at work", other) or found
+        return found if found.rule in ("stuck", "crash") else replace(found, rule="threads")
 
     def _differs(self, rule: str, label: str, other: Answer) -> Finding | None:
         if other.outcome.broken:
@@ -252,7 +261,8 @@ class _Case:
         if found and found.rule == "copy":  # The copy of a set may be in another order.
             yield from self._processes(backwards=False)
         yield found
-        yield self._compare("copy", "with equal values as one object", Trial(objects="shared"))
+        shared = Trial(objects="shared", overlapped=self.overlaps)
+        yield self._compare("copy", "with equal values as one object", shared)
 
     def _batches(self) -> Iterator[Finding | None]:
         for size in range(1, min(self.base.outcome.largest_batch, 3)):
@@ -260,7 +270,7 @@ class _Case:
 
     def _cuts(self) -> Iterator[Finding | None]:
         most = self.base.outcome.largest_group
-        for trial in _cut_trials(most, self.thorough) if most else ():
+        for trial in _cut_trials(most, self.thorough, self.overlaps) if most else ():
             rule = "copy" if trial.objects == "copied" else "combiner"
             yield self._compare(rule, describe_cut(trial, most), trial)
 
@@ -319,7 +329,7 @@ class _Case:
             yield unmet(self.base, None)
 
 
-def _cut_trials(most: int, thorough: bool) -> Iterator[Trial]:
+def _cut_trials(most: int, thorough: bool, overlaps: bool) -> Iterator[Trial]:
     """Ways to cut a group of up to `most` values: every way if they are few."""
     if most <= (7 if thorough else 4):
         edges = [each for n in range(most) for each in combinations(range(1, most), n)]
@@ -330,7 +340,8 @@ def _cut_trials(most: int, thorough: bool) -> Iterator[Trial]:
         seeds = range(18 if thorough else 2)
         ways += [tuple(Random(seed).choices((1, 1, 2, 3, 5), k=8)) for seed in seeds]
     yield Trial(sizes=(1,), audited=True)
-    yield from (Trial(sizes=sizes) for sizes in ways)
+    yield Trial(sizes=ways[0], overlapped=overlaps)
+    yield from (Trial(sizes=sizes) for sizes in ways[1:])
     yield Trial(sizes=(2, 1), audited=thorough, objects="copied")
     few = [(1,), (2, 1), (1, 2), (most,)] if thorough else [(2, 1) if most > 2 else (1,)]
     passes: Passes

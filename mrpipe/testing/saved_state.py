@@ -18,6 +18,7 @@ from functools import lru_cache, partial
 from operator import is_
 from queue import Queue
 from random import Random
+from time import perf_counter
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -34,6 +35,7 @@ from mrpipe.plan.nodes import Node
 
 _LARGEST = 5000  # A container with more items is a table to read, and too slow to put back.
 _MOST_OBJECTS = 20_000
+_SECONDS_TO_BUILD = 0.1
 _HOLDERS = (Job, Lazy, Node, Fold, SimpleNamespace, UserDict, UserList, ChainMap, Queue)
 _WRAPPERS = (partial, MethodType, staticmethod, classmethod, property)
 _CONTAINERS = (dict, list, set, deque, bytearray)
@@ -51,6 +53,7 @@ class Traits:
     may_use_hashes: bool = False  # It may do so unseen: in a library, or by `a.items() & b`.
     holds_iterator: bool = False  # That cannot be put back.
     has_memories: bool = False
+    builds_slowly: bool = False  # A `per_worker` does, and would again for a second thread.
 
 
 class SavedState:
@@ -119,7 +122,9 @@ class SavedState:
                 self._undo.append(value.cache_clear)
             yield value.__wrapped__
         elif isinstance(value, PerWorker):
+            start = perf_counter()
             yield value()
+            self.traits.builds_slowly |= perf_counter() - start > _SECONDS_TO_BUILD
         elif isinstance(value, type):
             if is_users(value.__module__):
                 self._undo.append(partial(_reset_fields, value, dict(vars(value))))

@@ -48,6 +48,7 @@ from mrpipe.testing.audit import (
 from mrpipe.testing.examples import filled
 from mrpipe.testing.executor import Testing, sendable
 from mrpipe.testing.floats import nudged, with_floats
+from mrpipe.testing.overlap import Overlap
 from mrpipe.testing.pulse import Pulse
 from mrpipe.testing.saved_state import SavedState
 from mrpipe.testing.transport import dumps_whole
@@ -89,6 +90,9 @@ def run_trial(trial: Trial, job: AnyJob, data: Any, pulse: Pulse) -> Outcome:
     except Exception as error:
         outcome.failure = caught(error, "map")
         outcome.outputs.append(Output(outcome.where, watcher.role, None))
+    finally:
+        if watcher.overlap:
+            watcher.overlap.close()
     if (draws := _generators()) != seeded:
         outcome.draws = draws
     return outcome
@@ -102,6 +106,7 @@ class _TrialWatcher(Watcher):
         self.trial, self.outcome, self.pulse = trial, outcome, pulse
         self.count, self.role = 0, ""
         self.saved: SavedState | None = None
+        self.overlap = Overlap() if trial.overlapped else None
         self.reset_until = perf_counter() + _SECONDS_OF_RESETS
         twins: dict[str, Callable[[Any], Any]] = {"copied": _copied, "shared": _Interner()}
         self.twin = twins.get(trial.objects, identity)  # An equal object, to use in its place.
@@ -321,6 +326,8 @@ class _TrialWatcher(Watcher):
         """The results in the order of `items`, whatever that of the calls, up to a failure."""
         way, results = -1 if self.trial.backwards else 1, []
         where = self.outcome.where
+        if self.overlap and (self.role in ("combiner", "fold") or not self.trial.sizes):
+            function = partial(self.overlap.call, function)
         for key, value in items[::way]:
             if self.saved is not None and perf_counter() < self.reset_until:
                 self.saved.restore()
@@ -336,6 +343,8 @@ class _TrialWatcher(Watcher):
                 if not self.trial.backwards:
                     break
                 results.clear()
+        if self.overlap:
+            self.overlap.end_function()
         self.outcome.where = where
         return results[::way]
 

@@ -20,6 +20,7 @@ class Trial:
     reset_each_call: bool = False  # They keep nothing, even from the last call.
     blank: bool = False  # They start without what they may remember from the caller's runs.
     backwards: bool = False  # The calls of each phase are made last to first.
+    overlapped: bool = False  # Another thread makes a call in the middle of each one.
     later: bool = False  # The clock is years ahead.
     seed: int = 0  # Of the global random generators.
     objects: Literal["original", "copied", "shared"] = "original"

@@ -44,7 +44,7 @@ from tests.testing.lawful import FLOAT_SUM, WEIGHTS
 Grade = enum.Enum("Grade", "PASS FAIL")
 Span = namedtuple("Span", "first last")
 CURRENT = contextvars.ContextVar("current")
-BUFFER = io.StringIO()
+BUFFER = per_worker(io.StringIO)
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,10 @@ def compensated(values):
 
 
 def as_csv(row):
-    BUFFER.seek(0)
-    BUFFER.truncate()
-    csv.writer(BUFFER).writerow(row)
-    return BUFFER.getvalue()
+    BUFFER().seek(0)
+    BUFFER().truncate()
+    csv.writer(BUFFER()).writerow(row)
+    return BUFFER().getvalue()
 
 
 def connect():
@@ -139,7 +139,7 @@ EVERYDAY_LAWFUL = {
     "a compensated sum": (
         mapreducer(together, Fold(compensated, compensated)), numbered(1e8, 0.1, -1e8, 0.3, 1e-3),
         {"model": lambda d: {"all": math.fsum(d.values())}}),
-    "a buffer that is cleared for each row": (map_values(as_csv), numbered(["a", 1], ["b,c", 2])),
+    "a buffer on each worker": (map_values(as_csv), numbered(["a", 1], ["b,c", 2])),
     "a database on each worker": (map_values(rate_of), MARKS),
     "a context variable that is set before it is read": (map_values(with_context), MARKS),
     "a local decimal context": (map_values(to_three_digits) | FLOAT_SUM, numbered("1", "22", "3")),

@@ -80,9 +80,10 @@ def shuffled(name, pupils):
     return pupils
 
 
-def reseeded(n):
-    random.seed(n)
-    return random.random()
+def reseeded_under_lock(n):
+    with LOCK:
+        random.seed(n)
+        return random.random()
 
 
 class Tree:
@@ -198,7 +199,7 @@ LAWFUL = {
     "a memo table under a global lock": (map_values(memoized_length), LINES),
     "a table that is set up once": (map_values(look_up), MARKS),
     "a generator seeded from the key": (mapreducer(together, shuffled), MARKS),
-    "the global generator seeded from the record": (map_values(reseeded), MARKS),
+    "the global generator seeded under a lock": (map_values(reseeded_under_lock), MARKS),
     "objects with no equality in the middle": (
         map_values(lambda line: Tree(*[Tree() for _ in line])) | map_values(Tree.size), LINES),
     "an object that rebuilds its lock": (map_values(Guarded), MARKS),

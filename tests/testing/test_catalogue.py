@@ -18,8 +18,10 @@ from tests.testing.everyday_lawful import EVERYDAY_LAWFUL
 from tests.testing.lawful import LAWFUL
 from tests.testing.more_bugs import MORE_BUGS
 from tests.testing.more_lawful import MORE_LAWFUL
+from tests.testing.races import RACES
 
-ALL_BUGS, ALL_LAWFUL = BUGS | MORE_BUGS | EVERYDAY_BUGS, LAWFUL | MORE_LAWFUL | EVERYDAY_LAWFUL
+ALL_BUGS = BUGS | MORE_BUGS | EVERYDAY_BUGS | RACES
+ALL_LAWFUL = LAWFUL | MORE_LAWFUL | EVERYDAY_LAWFUL
 SOAK = bool(os.environ.get("MRPIPE_SOAK"))
 FIRST_OF_EACH_RULE = {bug.rule: name for name, bug in reversed(ALL_BUGS.items())}.values()
 BUG_CASES = [(name, False) for name, bug in ALL_BUGS.items() if bug.rule != "process"] + [
