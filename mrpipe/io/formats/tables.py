@@ -3,13 +3,14 @@
 Left alone, Arrow reads `True` among floats as 1.0, a naive time among zoned ones as UTC, and a
 string among bytes as bytes. So a column's kind is found and checked here first.
 
-A kind is `None` (no value yet), a type, `Zoned`, `Digits`, `[kind]` or `{name: kind}`.
+A kind is `None` (no value yet), a type, `Zoned`, `Digits`, `Exact`, `[kind]` or `{name: kind}`.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain
@@ -35,6 +36,12 @@ class Digits(NamedTuple):
     fraction: int
 
 
+class Exact(NamedTuple):
+    """The kind of a batch's column that only its own Arrow type can hold, such as a map."""
+
+    type: Any
+
+
 _ARROW_NAMES = {
     None: "null",
     bool: "bool",
@@ -48,6 +55,7 @@ _ARROW_NAMES = {
     timedelta: "duration[us]",
 }
 _MOST_DIGITS = 38
+_INT_DIGITS = Digits(19, 0)
 _MOST_SPARSE_CELLS = 2**25
 
 
@@ -72,12 +80,14 @@ def kind_of(values: Sequence[Any]) -> Kind:
         return {name: kind_of(column) for name, column in _columns(rows).items()}
     if kind is list:
         return [kind_of([item for value in values if type(value) is list for item in value])]
-    if kind is Decimal:
+    types = set(map(type, values)) if kind in (int, Decimal) else set()
+    if Decimal in types:
         finite = [value for value in values if type(value) is Decimal and value.is_finite()]
         whole = max((value.adjusted() + 1 for value in finite), default=0)
         fraction = max((-int(value.as_tuple().exponent) for value in finite), default=0)
-        return Digits(max(whole, 1), max(fraction, 0))
-    if kind is int and float in map(type, values):
+        digits = Digits(max(whole, 1), max(fraction, 0))
+        return widen(digits, int) if int in types else digits
+    if float in types:
         return float
     if isinstance(first, datetime) and first.tzinfo:
         return Zoned
@@ -111,8 +121,12 @@ def widen(a: Kind, b: Kind) -> Kind:
         return {name: widen(a.get(name), b.get(name)) for name in a | b}
     if isinstance(a, list) and isinstance(b, list):
         return [widen(a[0], b[0])]
-    if isinstance(a, Digits) and isinstance(b, Digits):
-        return Digits(*map(max, a, b))
+    if isinstance(a, Exact) or isinstance(b, Exact):
+        return a if isinstance(a, Exact) else b
+    if isinstance(a, Digits) or isinstance(b, Digits):
+        digits = [_INT_DIGITS if kind is int else kind for kind in (a, b)]
+        if all(isinstance(kind, Digits) for kind in digits):
+            return Digits(*map(max, *digits))
     return b if a is None or (a, b) == (int, float) else a
 
 
@@ -120,9 +134,15 @@ def _check(values: Sequence[Any], kind: Kind) -> None:
     """Raise `ValueError` unless a column of this kind holds all the values as they are."""
     found = Decimal if isinstance(kind, Digits) else datetime if kind is Zoned else kind or NoneType
     found = type(kind) if isinstance(kind, dict | list) else found
-    if strays := set(map(type, values)) - {NoneType, found, int if kind is float else found}:
+    if strays := set(map(type, values)) - {
+        NoneType,
+        found,
+        int if found in (float, Decimal) else found,
+    }:
         stray = next(value for value in values if type(value) in strays)
         raise ValueError(f"{show(stray)} is among values of type {found.__name__}")
+    if found is Decimal and any(type(n) is int and not -(2**63) <= n < 2**63 for n in values):
+        raise OverflowError  # As it is where no decimal stands beside it.
     if found not in (dict, list, datetime, time):
         return
     present = [value for value in values if value is not None]
@@ -150,6 +170,8 @@ def arrow_type(kind: Kind) -> Any:
     if isinstance(kind, Digits):
         fraction = min(kind.fraction, _MOST_DIGITS)
         return pa.decimal128(min(kind.whole + fraction, _MOST_DIGITS), fraction)
+    if isinstance(kind, Exact):
+        return kind.type
     if kind is Zoned:
         return pa.timestamp("us", "UTC")
     if kind not in _ARROW_NAMES:
@@ -169,19 +191,46 @@ def flat_kind(given: Any) -> Kind:
         str: types.is_string(given) or types.is_large_string(given),
         bytes: types.is_binary(given),
         date: types.is_date32(given),
+        time: types.is_time(given),
+        timedelta: types.is_duration(given),
     }
     return next((kind for kind, passes in tests.items() if passes), None)
+
+
+def cells(column: Any) -> list[Any]:
+    """An Arrow column's values. Arrow's own `to_pylist` gives pandas periods as bare integers."""
+    kind = column.type
+    if "pandas.period" not in str(kind):
+        return column.to_pylist()  # type: ignore[no-any-return]
+    if require("pyarrow", "tables").types.is_dictionary(kind):
+        return [cell for chunk in column.chunks for cell in cells(chunk.dictionary_decode())]
+    if not hasattr(kind, "freq"):
+        raise ValueError("a pandas Period is inside a list, a struct or a map")
+    period, ordinals = require("pandas", "tables").Period, column.to_pylist()
+    known = {n: period(ordinal=n, freq=kind.freq) for n in set(ordinals) - {None}}
+    return list(map(known.get, ordinals))
 
 
 def array(name: str, values: Sequence[Any], kind: Kind, check: bool = True) -> Any:
     """The column `name` as an Arrow array, or `ValueError`."""
     try:
+        if isinstance(kind, Exact):
+            return _unchanged(values, kind.type)
         if check:
             _check(values, kind)
         return require("pyarrow", "tables").array(values, arrow_type(kind))
     except (ValueError, TypeError, OverflowError) as error:
         cause = "a number is past 64 bits" if isinstance(error, OverflowError) else str(error)
         raise ValueError(f"in column {show(name)}, {printable(cause)}") from None
+
+
+def _unchanged(values: Sequence[Any], given: Any) -> Any:
+    """The values as an array of this Arrow type, or `ValueError` if that would change one."""
+    with suppress(ValueError, TypeError, OverflowError):
+        found = require("pyarrow", "tables").array(values, given)
+        if found.to_pylist() == list(values):
+            return found
+    raise ValueError(f"a value does not fit the type {given}, which another batch has")
 
 
 def table(rows: Sequence[dict[str, Any]], kinds: dict[str, Kind]) -> Any:

@@ -1,5 +1,7 @@
 import gzip
 import pickle
+import subprocess
+import sys
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -371,3 +373,28 @@ def test_a_plain_file_that_is_named_for_its_compressed_pages_gets_advice_that_wo
     with pytest.raises(ReadError, match="compression=None"):
         list(read_parquet("a.parquet.gz"))
     assert values(read_parquet("a.parquet.gz", compression=None)) == [{"n": 1}]
+
+
+def test_periods_are_periods_also_in_a_process_that_has_not_met_one():
+    months = pd.array(["2024-01", None], "period[M]")
+    pd.DataFrame({"p": months}).to_parquet("a")
+    assert values(read_parquet("a")) == [{"p": pd.Period("2024-01")}, {"p": None}]
+    code = "import mrpipe; print(mrpipe.read_parquet('a').preview(1))"
+    assert "Period('2024-01', 'M')" in subprocess.check_output(
+        [sys.executable, "-c", code], text=True
+    )
+
+
+def test_an_interval_is_a_timedelta_unless_it_has_months():
+    duckdb.sql(
+        "copy (select i, interval 1 month as m, [i] as l "
+        "from (values (interval '2 days 3 seconds'), (null), (interval 0 day)) t(i)) to 'a.parquet'"
+    )
+    source, span = read_parquet("a.parquet", ["i"]), timedelta(2, 3)
+    assert (
+        values(source) == table_rows(source.batches()) == [{"i": i} for i in (span, None, 0 * span)]
+    )
+    assert values(read_parquet("a.parquet", ["i"], [("i", ">", timedelta(1))])) == [{"i": span}]
+    for name, cause in ("m", "an interval with months"), ("l", "intervals inside"):
+        with pytest.raises(ReadError, match=f"column '{name}' has {cause}"):
+            list(read_parquet("a.parquet", [name]))

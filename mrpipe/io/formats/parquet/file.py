@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ class RowGroup:
 @contextmanager
 def opened(file: File) -> Iterator[tuple[Any, Any]]:
     """The file's stream and its `pyarrow.parquet.ParquetFile`."""
-    pa, pq = require("pyarrow", "tables"), require("pyarrow.parquet", "tables")
+    pa = require("pyarrow", "tables")
     with ExitStack() as stack:
         if file.size <= _READ_WHOLE_BYTES and not file.codec:
             with file.open() as whole:
@@ -49,13 +50,11 @@ def opened(file: File) -> Iterator[tuple[Any, Any]]:
         else:
             stream = stack.enter_context(pa.OSFile(file.place.path))
         try:
-            parquet = pq.ParquetFile(
-                stream,
-                buffer_size=2**20,
-                pre_buffer=False,
-                page_checksum_verification=True,
-                coerce_int96_timestamp_unit=INT96_UNIT,
-            )
+            parquet = _parquet_file(stream)
+            if _has_pandas_types(parquet):
+                # Arrow knows these only once pandas has converted such an array in this process.
+                pa.array(require("pandas", "tables").array([], "period[D]"))
+                parquet = _parquet_file(stream)
             yield stream, parquet
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
@@ -65,6 +64,21 @@ def opened(file: File) -> Iterator[tuple[Any, Any]]:
             raise ReadError(
                 f"{file} is truncated, damaged or not Parquet: {cause}.{advice}"
             ) from error
+
+
+def _parquet_file(stream: Any) -> Any:
+    return require("pyarrow.parquet", "tables").ParquetFile(
+        stream,
+        buffer_size=2**20,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit=INT96_UNIT,
+    )
+
+
+def _has_pandas_types(parquet: Any) -> bool:
+    schema = b64decode((parquet.metadata.metadata or {}).get(b"ARROW:schema", b""))
+    return b"pandas.period" in schema or b"pandas.interval" in schema
 
 
 def row_groups(parquet: Any, file: File) -> Iterator[RowGroup]:

@@ -25,6 +25,7 @@ from mrpipe.io.formats.parquet.file import (
     row_groups,
 )
 from mrpipe.io.formats.parquet.folders import folder_values
+from mrpipe.io.formats.parquet.intervals import duration_types, interval_columns, with_durations
 from mrpipe.io.formats.parquet.survey import Columns, merged, survey
 from mrpipe.io.source import Reject, Source, Split, even_edges, refuse
 from mrpipe.text import printable, show
@@ -123,8 +124,11 @@ class ParquetSource(FileSource[tuple[str, int], dict[str, Any]]):
         file, where = span.file, self.where
         with opened(file) as (stream, parquet):
             schema = parquet.schema_arrow
+            if not parquet.metadata.num_rows and "value" in schema.names:
+                return  # An empty export, whose writer could not know the columns.
             ranges = named_ranges(parquet, schema)
-            own = column_types(schema, ranges)
+            intervals = interval_columns(parquet, schema)
+            own = column_types(schema, ranges) | duration_types(intervals)
             shared = self.found.including(own).types
             types = merged(own, shared)
             wanted = _existing(file, schema.names, list(shared), self.columns)
@@ -132,7 +136,8 @@ class ParquetSource(FileSource[tuple[str, int], dict[str, Any]]):
             groups = _overlapping(row_groups(parquet, file), span)
             # To read statistics costs about as much as to read a small file.
             large = parquet.num_row_groups > 1 or file.size > _SMALLEST_SPLIT_BYTES
-            if tested and large and filters.have_statistics(tested | filters.tested(where, own)):
+            usable = tested and tested.keys().isdisjoint(intervals)
+            if usable and large and filters.have_statistics(tested | filters.tested(where, own)):
                 with filters.explaining_misfit(file, types):
                     possible = filters.possible_groups(where, types, stream)
                 groups = [group for group in groups if group.index in possible]
@@ -143,7 +148,8 @@ class ParquetSource(FileSource[tuple[str, int], dict[str, Any]]):
             added = {name: kind for name, kind in types.items() if name in absent}
             known = folder_values(file.name, self.found.folders) | ranges
             for positions, decoded in _within(span, parquet, groups, stored):
-                table = _completed(decoded, added, known, positions) if added else decoded
+                table = with_durations(file, decoded, intervals)
+                table = _completed(table, added, known, positions) if added else table
                 chosen = table if table.column_names == wanted else table.select(wanted)
                 if where is None:
                     yield positions, chosen

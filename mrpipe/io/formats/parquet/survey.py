@@ -13,6 +13,7 @@ from mrpipe.io.files.places import Remote
 from mrpipe.io.formats.parquet import filters
 from mrpipe.io.formats.parquet.file import column_types, named_ranges, opened
 from mrpipe.io.formats.parquet.folders import folder_kinds, folder_texts, folder_values
+from mrpipe.io.formats.parquet.intervals import duration_types, interval_columns
 
 _REQUESTS_AT_ONCE = 16
 
@@ -81,7 +82,8 @@ def _stored_types(file: File) -> dict[str, Any]:
     try:
         with opened(file) as (_, parquet):
             schema = parquet.schema_arrow
-            return column_types(schema, named_ranges(parquet, schema))
+            durations = duration_types(interval_columns(parquet, schema))
+            return column_types(schema, named_ranges(parquet, schema)) | durations
     except ReadError:
         return {}
 

@@ -1,8 +1,9 @@
 """Arrow tables as rows of Python values.
 
-The values are those of Arrow's `to_pylist`, which is slow for times, dates and decimals, with one
-difference. A time with a zone gets its offset from UTC in place of the zone, because Python
-compares times of one zone by the wall clock and so merges the hour that autumn repeats.
+The values are those of Arrow's `to_pylist`, which is slow for times, dates and decimals, with two
+differences. A pandas period is a `Period`. A time with a zone gets its offset from UTC in place of
+the zone, because Python compares times of one zone by the wall clock and so merges the hour that
+autumn repeats.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from functools import lru_cache
 from typing import Any
 
 from mrpipe.extras import require
+from mrpipe.io.formats import tables
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _zone_at = lru_cache(maxsize=256)(timezone)
@@ -49,6 +51,8 @@ def _dict_maker(width: int) -> Callable[..., Iterator[dict[str, Any]]]:
 def _converter(kind: Any) -> Callable[[Any], Any]:
     """The function that turns a column of this type into a list."""
     types = require("pyarrow", "tables").types
+    if "pandas.period" in str(kind):
+        return tables.cells
     if types.is_dictionary(kind):
         return lambda column: _converter(kind.value_type)(column.cast(kind.value_type))
     if types.is_decimal(kind):
