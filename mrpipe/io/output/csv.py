@@ -7,6 +7,7 @@ character. Here one search of a whole column shows whether any of its cells need
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -24,7 +25,11 @@ from mrpipe.text import show
 
 Names = tuple[str, ...]
 
-_HOLDS = Holds({str, int, float, bool, Decimal, date, datetime, time})
+_HOLDS = Holds(
+    {str, int, float, bool, Decimal, date, datetime, time},
+    # The text of a pandas Timestamp keeps its nanoseconds.
+    lambda kind: str if kind is getattr(sys.modules.get("pandas"), "Timestamp", None) else None,
+)
 # In cells that each have a NUL before and after them, this finds the start of a formula. A minus
 # sign is harmless if all that follows it is a number, with whichever decimal mark.
 _FORMULA = re.compile(r"\0(?=[\t\r]|\s*[-=+@])(?!-[.,]?\d[\d.,]*([eE][-+]?\d+)?\0)", re.ASCII)

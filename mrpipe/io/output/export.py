@@ -52,7 +52,7 @@ class Export(Format):
             return schema
         except WriteError:
             raise
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             cause = str(error)
         except RecursionError:
             cause = "it contains itself, or is nested too deeply"

@@ -28,11 +28,24 @@ def _special(kind: type) -> Convert | None:
         return lambda members: sorted(members, key=json_text)
     if kind.__name__ in ("NaTType", "NAType"):  # These are the missing values of pandas.
         return lambda missing: None
+    if issubclass(kind, getattr(sys.modules.get("pandas"), "Series", ())):
+        return _labelled
     if issubclass(kind, date | time):
         return methodcaller("isoformat")
     if issubclass(kind, Decimal | Rational | UUID) and not issubclass(kind, int):
         return str  # Text keeps all the digits, where most readers would round a number.
     return next((methodcaller(n) for n in ("tolist", "isoformat") if hasattr(kind, n)), None)
+
+
+def _labelled(series: Any) -> Any:
+    """A pandas Series as a dict by its labels, or as a list if they are only 0, 1, 2 and so on."""
+    labels, values = series.index.tolist(), series.tolist()
+    is_numbered = series.index.name is None and series.index.dtype.kind in "iu"
+    if is_numbered and labels == list(range(len(labels))):
+        return values
+    if not series.index.is_unique:
+        raise ValueError(f"the labels of a Series repeat: {show(labels)}")
+    return dict(zip(labels, values))
 
 
 def _name(key: object) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ Kinds = dict[str, Kind]
 # A column of one of these types needs no other check.
 _SIMPLE = {str, int, float, bool, bytes, date, timedelta}
 _HOLDS = Holds(_SIMPLE | {Decimal, datetime, time, list, dict})
+# What is in the name of an Arrow type whose values no other kind may be able to hold.
+_BEYOND_PYTHON = re.compile(r"\bmap<|\buint64\b|\[ns\b")
 _PAGE_CODECS = ("snappy", "gzip", "zstd", "lz4", "brotli")
 _GROUP_ROWS, _GROUP_BYTES = 2**16, 16 * 2**20
 
@@ -119,11 +122,13 @@ def page_codec(compression: str | None) -> str:
 def _array(name: str, column: Any, earlier: Kind) -> tuple[Kind, Any]:
     """The kind of a column whose earlier values had the kind `earlier`, and its Arrow array."""
     if not isinstance(column, Sequence):
-        kind = tables.flat_kind(column.type)
-        if kind and earlier in (None, kind) and column.null_count < len(column):
-            with suppress(ValueError):  # The cells then show which of them does not fit.
-                return kind, column.cast(tables.arrow_type(kind))
-        column = column.to_pylist()
+        own, column = _arrow_column(column)
+        if own and earlier in (None, own):
+            return own, column
+        if isinstance(own, tables.Exact):
+            kind = tables.widen(earlier, own)
+            return kind, _cast(name, column, own, kind)
+        column = tables.cells(column)
     types = set(map(type, column)) - {NoneType}
     if len(types) == 1 and types <= _SIMPLE and earlier in (None, *types):
         [simple] = types
@@ -131,6 +136,24 @@ def _array(name: str, column: Any, earlier: Kind) -> tuple[Kind, Any]:
     column = plain(column, _HOLDS)
     kind = tables.widen(earlier, tables.kind_of(column))
     return kind, tables.array(name, column, _storable(kind))
+
+
+def _arrow_column(column: Any) -> tuple[Kind, Any]:
+    """The kind of a batch's column and the column as that kind, or `None` if its cells must tell.
+
+    It has the kind that its rows would have, unless that would lose something.
+    """
+    if column.null_count == len(column):
+        return None, column
+    if kind := tables.flat_kind(column.type):
+        with suppress(ValueError):
+            return kind, column.cast(tables.arrow_type(kind))
+    own = column.type
+    if not _BEYOND_PYTHON.search(str(own)) or str(own).startswith(("dictionary", "extension")):
+        return None, column
+    if kind is tables.Zoned:
+        own = require("pyarrow", "tables").timestamp("ns", "UTC")
+    return tables.Exact(own), column.cast(own)
 
 
 def _cast(name: str, array: Any, own: Kind, kind: Kind) -> Any:

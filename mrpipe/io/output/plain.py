@@ -24,7 +24,7 @@ Convert = Callable[[Any], Any]
 
 
 def _exactly(convert: Convert) -> Convert:
-    """`convert`, but only where it loses nothing. pandas has nanoseconds, and NaT."""
+    """`convert`, but only where it loses nothing. pandas has nanoseconds."""
 
     def checked(value: Any) -> Any:
         if (converted := convert(value)) != value:
@@ -148,6 +148,11 @@ def _to_builtin(kind: type, holds: Holds) -> Convert | None:
     numpy = sys.modules.get("numpy")
     if numpy and issubclass(kind, numpy.generic | numpy.ndarray):
         return _from_numpy
+    if pandas := sys.modules.get("pandas"):
+        if kind in (type(pandas.NaT), type(pandas.NA)):
+            return lambda missing: None
+        if kind is pandas.Period:
+            return str
     if dataclasses.is_dataclass(kind):
         return fields_of(kind) if dict in holds.types else None
     for base, convert in _BASES.items():

@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 
 from mrpipe.errors import UsageError, WriteError
 from mrpipe.extras import require
+from mrpipe.io.formats import tables
 from mrpipe.io.output.plain import Holds, fields_of, with_text_names
 from mrpipe.text import show
 
@@ -77,13 +78,14 @@ def is_table(kind: type) -> bool:
 
 
 def _arrow_table(batch: Any) -> Any:
-    """A batch as an Arrow table. The named levels of a pandas index become its first columns."""
+    """A batch as an Arrow table. The labels of a pandas index become its first columns."""
     pa = require("pyarrow", "tables")
     if isinstance(batch, pa.RecordBatch):
         batch = pa.Table.from_batches([batch])
     elif not isinstance(batch, pa.Table):
-        if levels := [name for name in batch.index.names if name is not None]:
-            batch = batch.reset_index([name for name in levels if name not in batch.columns])
+        every = (n if name is None else name for n, name in enumerate(batch.index.names))
+        if levels := [level for level in every if _needs_column(batch, level)]:
+            batch = batch.reset_index(levels)
         try:
             batch = pa.Table.from_pandas(batch, preserve_index=False, nthreads=1)
         except (pa.ArrowException, OverflowError) as error:
@@ -91,6 +93,24 @@ def _arrow_table(batch: Any) -> Any:
     if len(set(batch.column_names)) < batch.num_columns:
         raise ValueError(f"its columns {show(batch.column_names)} repeat a name")
     return batch
+
+
+def _needs_column(frame: Any, level: Any) -> bool:
+    """Whether a level of the index, given by name or number, has labels that no column has.
+
+    A last level of whole numbers with no name holds positions, such as a filter leaves behind.
+    """
+    labels = frame.index.get_level_values(level)
+    if labels.name is None:
+        return bool(level < frame.index.nlevels - 1 or labels.dtype.kind not in "iu")
+    if labels.name not in frame.columns:
+        return True
+    if not frame[labels.name].equals(labels.to_series(frame.index)):
+        raise ValueError(
+            f"its index and a column are both named {show(labels.name)} and differ, so one of "
+            "them needs another name"
+        )
+    return False
 
 
 def pieces(value: Any) -> Iterable[Any]:
@@ -113,7 +133,14 @@ def _lone_table(values: Sequence[Any], kinds: set[type]) -> Any:
 
 def as_list(column: Any) -> Sequence[Any]:
     """The cells of a column that `columns` gave."""
-    return column if isinstance(column, Sequence) else column.to_pylist()
+    return column if isinstance(column, Sequence) else tables.cells(column)
+
+
+def _table_rows(table: Any) -> list[Row]:
+    names = table.column_names
+    if not names:
+        return [{} for _ in range(len(table))]
+    return [dict(zip(names, cells)) for cells in zip(*map(tables.cells, table.columns))]
 
 
 @lru_cache(maxsize=256)
@@ -187,7 +214,7 @@ def rows(keys: Sequence[Any], values: Sequence[Any], key: Key, spread: bool) -> 
     """
     kinds = set(map(type, values))
     if (table := _lone_table(values, kinds)) is not None:
-        keys, values, kinds = [keys[0]] * len(table), table.to_pylist(), {dict}
+        keys, values, kinds = [keys[0]] * len(table), _table_rows(table), {dict}
     if key is None:
         return _value_rows(values, kinds)
     if spread or not isinstance(key, str):

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from mrpipe import WriteError, read_csv, to_csv, to_jsonl, to_parquet
+from mrpipe import WriteError, read_csv, read_parquet, to_csv, to_jsonl, to_parquet
 from tests.io.formats.test_jsonl import JSON
 from tests.io.helpers import values, written
 
@@ -102,7 +102,7 @@ def test_tuples_numpy_values_and_subclasses_are_written_as_plain_values(export):
     ("export", "good", "bad"),
     [
         *[(e, 1, bad) for e in EXPORTS for bad in (object(), {(1,): 2}, {"key": 1}, "\ud800")],
-        *[(e, 1, bad) for e in (to_csv, to_parquet) for bad in ({1}, {1: 2}, pd.NaT)],
+        *[(e, 1, bad) for e in (to_csv, to_parquet) for bad in ({1}, {1: 2})],
         (to_jsonl, 1, [float("nan")]),
         (to_jsonl, 1, b"x"),
         (to_jsonl, 1, {"a": {1: 2, "1": 3}}),
@@ -124,6 +124,10 @@ def test_tuples_numpy_values_and_subclasses_are_written_as_plain_values(export):
         (to_parquet, Decimal(1), Decimal("NaN")),
         (to_parquet, Decimal(1), Decimal("Infinity")),
         (to_parquet, Decimal(1), Decimal(10**40)),
+        (to_parquet, Decimal(1), 2**63),
+        (to_parquet, Decimal(1), 0.5),
+        (to_jsonl, 1, pd.Series([1, 2], ["a", "a"])),
+        (to_csv, 1, pd.DataFrame({"n": [1]}, pd.Index([2], name="n"))),
     ],
 )
 def test_a_value_that_a_format_cannot_hold_is_an_error_naming_its_key(export, good, bad):
@@ -179,3 +183,39 @@ def test_rows_that_share_few_fields_keep_their_values():
 def test_a_url_that_looks_like_a_glob_is_refused(url):
     with pytest.raises(WriteError, match="glob"):
         to_jsonl(url).open()
+
+
+@pytest.mark.parametrize("single", [False, True])
+def test_an_empty_result_reads_back_with_the_columns_that_its_rows_would_have(single):
+    written(to_csv("a", key=("x", "y"), single=single))
+    written(to_parquet("b", single=single))
+    assert values(read_csv("a", {"x": int, "n": float})) == []
+    assert values(read_parquet("b", ["n"], where=[("key", ">", 1)])) == []
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_the_missing_values_of_pandas_are_none(export):
+    found = values(written(export("out"), [(0, {"a": pd.NaT, "b": pd.NA})]))
+    assert found == values(written(export("none"), [(0, {"a": None, "b": None})]))
+
+
+@pytest.mark.parametrize("cut", [0, 1, 2])
+def test_whole_numbers_among_decimals_are_decimals(cut):
+    pairs = list(enumerate([0, Decimal("1.50"), 10**18]))
+    found = values(written(to_parquet("out"), pairs[:cut], pairs[cut:]))
+    assert [str(row["value"]) for row in found] == ["0.00", "1.50", f"{10**18}.00"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (["a", "b"], {"a": 5, "b": 6}),
+        ([2023, 2024], {"2023": 5, "2024": 6}),
+        (pd.Index([0, 1], name="class"), {"0": 5, "1": 6}),
+        (pd.period_range("2024-01", periods=2, freq="M"), {"2024-01": 5, "2024-02": 6}),
+        (None, [5, 6]),
+    ],
+)
+def test_a_series_keeps_its_labels_in_json(labels, expected):
+    found = values(written(to_jsonl("out"), [(0, pd.Series([5, 6], labels))]))
+    assert found == [{"key": 0, "value": expected}]

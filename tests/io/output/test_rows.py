@@ -11,6 +11,7 @@ from pathlib import Path
 import duckdb
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from mrpipe import (
@@ -148,16 +149,79 @@ def contents_of(folder):
     return found.schema, found.to_pylist()
 
 
+MAP = pa.map_(pa.string(), pa.int64())
+
+
 @pytest.mark.parametrize(
-    "column", [["x"], pa.array([2**63], pa.uint64()), pa.array([1], pa.timestamp("ns"))]
+    ("first", "column"),
+    [
+        ([1], ["x"]),
+        ([None], pa.array([2**62], pa.timestamp("s"))),
+        (pa.array([2**63], pa.uint64()), [-1]),
+        (pa.array([2**63], pa.uint64()), [0.5]),
+        (pa.array([1], pa.timestamp("ns")), [1]),
+        (pa.array([1], pa.timestamp("ns")), pa.array([1], pa.timestamp("ns", "UTC"))),
+        (pa.array([[("a", 1)]], MAP), pa.array([[("a", 0.5)]], pa.map_("string", "float64"))),
+    ],
 )
-def test_a_batch_that_parquet_cannot_hold_is_an_error_naming_its_key(column):
-    first = [1] if column == ["x"] else [None]
+def test_a_batch_that_parquet_cannot_hold_is_an_error_naming_its_key(first, column):
     with pytest.raises(WriteError, match="key 'culprit'"):
         written(
             to_parquet("out"),
             [(n, pa.table({"n": c})) for n, c in [("a", first), ("culprit", column)]],
         )
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells"),
+    [
+        (pa.uint64(), [1, 2**64 - 1]),
+        (pa.timestamp("ns"), [1000, 1001]),
+        (pa.timestamp("ns", "UTC"), [1000, 1001]),
+        (pa.duration("ns"), [1000, 1001]),
+        (pa.time64("ns"), [1000, 1001]),
+        (pa.list_(pa.uint64()), [[1], [2**64 - 1]]),
+        (MAP, [[], [("a", 1)]]),
+    ],
+    ids=str,
+)
+def test_a_batch_keeps_a_type_that_its_values_need(kind, cells):
+    whole = pa.table({"n": pa.array([*cells, None, cells[0]], kind)})
+    pairs = [(n, whole.slice(n, 1)) for n in range(4)]
+    written(to_parquet("one", key=None), pairs)
+    written(to_parquet("many", key=None), *([pair] for pair in pairs))
+    assert pq.read_table("one") == pq.read_table("many") == whole
+
+
+def test_csv_keeps_nanoseconds():
+    batch = pa.table({"at": pa.array([1], pa.timestamp("ns"))})
+    found = values(written(to_csv("out", key=None), [(0, batch)]))
+    assert found == [{"at": "1970-01-01 00:00:00.000000001"}]
+
+
+@each_export
+def test_a_period_is_written_as_text(export):
+    month = pd.Period("2024-01")
+    frame = pd.DataFrame({"p": [month], "c": pd.Categorical([month])}, pd.Index([month], name="i"))
+    found = values(written(export("out"), [(month, frame)]))
+    assert found == [dict.fromkeys(["key", "i", "p", "c"], "2024-01")]
+
+
+FRAME = pd.DataFrame({"city": ["Oslo", "Rome"], "n": ["a", "b"]})
+
+
+@each_export
+@pytest.mark.parametrize(
+    ("frame", "expected"),
+    [
+        (FRAME.set_index("city").rename_axis(None), {"index": "Rome", "n": "b"}),
+        (FRAME.set_index("city", drop=False), {"city": "Rome", "n": "b"}),
+        (FRAME[FRAME.n == "b"], {"city": "Rome", "n": "b"}),
+        (pd.concat({"x": FRAME}), {"level_0": "x", "city": "Rome", "n": "b"}),
+    ],
+)
+def test_an_index_is_written_if_it_holds_labels_that_no_column_has(export, frame, expected):
+    assert values(written(export("out", key=None), [(0, frame)]))[-1] == expected
 
 
 @each_export

@@ -21,6 +21,8 @@ from mrpipe.text import show
 
 # How many rows below the header are looked at to confirm a delimiter.
 _CHECKED_ROWS = 20
+# What `to_csv` writes for no records, when it cannot know the columns.
+_EMPTY_EXPORT = re.compile(rb"([^\r\n]*,)?value(,[^\r\n]*)?\r\n")
 
 # The offset and the cells of the row that would be the header, under each dialect on trial.
 Candidates: TypeAlias = dict[Dialect, tuple[int, list[str]]]
@@ -49,8 +51,10 @@ def bare_name(name: str) -> str:
 
 
 def find_layout(head: Head, request: Request) -> Layout | None:
-    """The layout of the file that has this head, or `None` if it has only empty rows."""
+    """The layout of the file that has this head, or `None` if it has nothing to read."""
     if not request.header:
+        if request.wanted and _EMPTY_EXPORT.fullmatch(head.data):
+            return None
         layout = _evident_layout(Head(0, head.first_line(), head.delimiter, 0), request)
         if layout:
             return layout._replace(start=head.start + layout.start)
