@@ -54,6 +54,10 @@ def noon(*_):
     import numpy
     return [(times := numpy.array(["2020-01-02T12"], "datetime64[ns]")), times[0]]
 times = mapreducer(words, noon)
+def series(*_):
+    import pandas
+    return pandas.Series({"a": 1})
+labelled = mapreducer(words, series)
 def broken(_):
     raise BrokenPipeError("the helper died")
 piped = map_values(broken)
@@ -211,6 +215,10 @@ def test_values_take_their_obvious_json_form(mrpipe):
         (["jobs.py:same", ".", "--reader", "files", "--rejects", "new/bad"], "another path"),
         (["jobs.py:same", "a.txt", "--rejects", "b.csv", "-o", "b.csv"], "another path"),
         (["jobs.py:same", "a.txt", "--rejects", "a.csv/bad"], "a.csv"),
+        (["jobs.py:same", "a.txt", "-o", "a.csv/x.csv"], "'a.csv' in its path is a file"),
+        (["jobs.py:same", "a.txt", "--into", "a.csv/x/y"], "'a.csv' in its path is a file"),
+        (["jobs.py:same", "a.txt", "-o", "x" * 300 + ".csv"], "no result was written"),
+        (["jobs.py:same", "a.txt", "--rejects", "x" * 300], "xxx"),
         (["jobs.py:same", "orders=a.csv"], "does not start with a cogroup"),
         (["jobs.py:by_key", "orders=a.csv"], "does not start with a cogroup"),
         (["jobs.py:joined", "orders=a.csv", "a.txt"], "Name all the inputs"),
@@ -223,6 +231,18 @@ def test_a_mistake_gets_a_message_and_no_traceback(mrpipe, tmp_path, arguments, 
     assert words in done.stderr
     assert "Traceback" not in done.stderr
     assert done.stdout == ""
+
+
+def test_a_series_is_printed_with_its_labels(mrpipe):
+    assert pairs(mrpipe("run", "jobs.py:labelled", "a.txt"))[0] == ("to", {"a": 1})
+
+
+def test_a_value_that_starts_with_a_dash_gets_advice_that_works(mrpipe, capfd):
+    arguments = ["run", "jobs.py:same", saved("a.csv", "n\n-\n"), "--columns", "n:int"]
+    with pytest.raises(SystemExit, match="2"):
+        main([*arguments, "--missing", "-,NA"])
+    assert "--missing=VALUE" in capfd.readouterr().err
+    assert values(mrpipe(*arguments, "--missing=-,NA")) == [{"n": None}]
 
 
 def test_a_failure_in_the_job_shows_the_users_line(mrpipe):

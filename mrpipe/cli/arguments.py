@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 import csv
+import re
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from mrpipe.errors import UsageError
 from mrpipe.text import show
@@ -104,6 +105,13 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if found := re.search(r"(--[\w-]+): expected one argument", message):
+            message += f". If its value starts with '-', join the two, as in {found[1]}=VALUE."
+        super().error(message)
+
+
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """The arguments. A wrong set of them ends the program, with the exit code 2."""
     whole = parser()
@@ -123,7 +131,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def parser() -> argparse.ArgumentParser:
     """The parser of the whole command line."""
-    whole = argparse.ArgumentParser(prog="mrpipe", description="Run, trace or check a job.")
+    whole = _Parser(prog="mrpipe", description="Run, trace or check a job.")
     commands = whole.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     run = _command(commands, "run", "Run a job, and print one JSON [key, value] a line.")
@@ -166,7 +174,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _command(
-    commands: argparse._SubParsersAction[argparse.ArgumentParser], name: str, summary: str
+    commands: argparse._SubParsersAction[_Parser], name: str, summary: str
 ) -> argparse.ArgumentParser:
     """A command, with the arguments that all of them have."""
     usage = f"mrpipe {name} FILE.py:NAME INPUT... [options]"

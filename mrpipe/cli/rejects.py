@@ -87,7 +87,7 @@ def prepared(
     if not taken.isdisjoint(map(_identity, [file, rejects.log, *existing, *_folders_above(file)])):
         raise WriteError(
             f"--rejects {file} would be written over or among the run's input or result. "
-            "Choose another path."
+            "Choose another path for --rejects."
         )
     if other := next((old for old in existing if not old.fs.isfile(old.path)), None):
         raise WriteError(f"--rejects writes files, and {other} is a folder or a device.")

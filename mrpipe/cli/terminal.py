@@ -23,6 +23,7 @@ _OPTIONS = {f"{name}=": f"--{name}" for name in (*READER_OPTIONS, "key", "skip")
     "read_json": "--reader json",
     "read_parquet": "--reader parquet",
 }
+_FILE_HANDLERS = {"mrpipe", "fsspec", "filelock", "concurrent", "contextlib", "os", "shutil"}
 
 
 def note(text: str) -> None:
@@ -76,7 +77,7 @@ def print_result(texts: Iterable[str]) -> None:
 
 def report(error: BaseException) -> str:
     """A traceback if the user's own code is in it, and else just the message."""
-    if isinstance(error, MrpipeError) or without_engine(error).__traceback__ is None:
+    if isinstance(error, MrpipeError) or not _passed_through_job(error):
         notes = getattr(error, "__notes__", [])
         if isinstance(error, ParseError | ReadError | WriteError):
             notes = [*notes, *_as_options(str(error))]
@@ -84,6 +85,13 @@ def report(error: BaseException) -> str:
     else:
         text = "".join(traceback.format_exception(error)).rstrip()
     return printable_lines(text)
+
+
+def _passed_through_job(error: BaseException) -> bool:
+    """Whether the traceback has a frame that is not of mrpipe, or of what it opens files with."""
+    frames = [frame for frame, _ in traceback.walk_tb(without_engine(error).__traceback__)]
+    packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames}
+    return bool(packages - _FILE_HANDLERS if isinstance(error, OSError) else packages)
 
 
 def _as_options(message: str) -> list[str]:

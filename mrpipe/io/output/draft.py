@@ -76,8 +76,14 @@ class StagedDraft(Draft):
         self.claim = Claim(drafts, self.target)
         self.staging = drafts / self.claim.token
         self.parts = PartWriter(output.format, codec, self.staging, self.target)
-        above = [] if storage.is_object_store(drafts) else _lineage(drafts.parent)
+        above = [] if storage.is_object_store(drafts) else list(_lineage(drafts.parent))
         self._made = list(takewhile(lambda folder: not folder.exists(), above))
+        for folder in above:
+            if not isinstance(folder, Remote) and os.path.isfile(folder.path):
+                raise WriteError(
+                    f"{self.target} cannot be written, as {show(folder.basename)} in its "
+                    "path is a file and not a folder. Name another place."
+                )
         self._thread = ThreadPoolExecutor(1) if storage.is_object_store(drafts) else None
         self._ended = False
 
