@@ -28,6 +28,7 @@ from mrpipe.code.pickling import CACHED
 from mrpipe.code.places import parts_of, read, write
 from mrpipe.code.reach import ABSENT, Variable, variables
 from mrpipe.code.users_code import is_users
+from mrpipe.engine.concurrent.node import Concurrent
 from mrpipe.engine.context import PerWorker
 from mrpipe.folds.fold import Fold
 from mrpipe.jobs.job import Job, Lazy
@@ -129,6 +130,8 @@ class SavedState:
             if is_users(value.__module__):
                 self._undo.append(partial(_reset_fields, value, dict(vars(value))))
                 yield from self._save_variables(variables(value))
+        elif isinstance(value, Concurrent) and value.options.cache is not None:
+            pass  # With its state changed by anything but its calls, it would ask everything again.
         elif not isinstance(value, ModuleType):
             yield from self._save_data(value)
 

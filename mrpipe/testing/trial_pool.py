@@ -16,7 +16,7 @@ from mrpipe.code.pickling import loads
 from mrpipe.code.places import Place
 from mrpipe.code.snapshots import same
 from mrpipe.engine.concurrent.node import Concurrent
-from mrpipe.errors import RuleError
+from mrpipe.errors import RuleError, SerializationError
 from mrpipe.executors.environment import Observer
 from mrpipe.jobs.job import AnyJob, Job, Lazy
 from mrpipe.plan.joining import Using
@@ -91,9 +91,10 @@ class TrialPool(ExitStack):
             self.others = before
 
     def _pack(self, by_value: bool) -> PackedJob:
-        job, caller_steps = self._sent
+        job, caller_steps, names = self._sent
         with code_by_value(by_value):
-            return PackedJob(dumps_whole(job), Pickled.packed(job.nodes), by_value, caller_steps)
+            data = dumps_whole((job, names))
+            return PackedJob(data, Pickled.packed(job.nodes), by_value, caller_steps)
 
     def _process(self, seed: int, later: bool = False) -> closing[TrialProcess]:
         return closing(TrialProcess(seed, self._around, later))
@@ -119,9 +120,13 @@ def _is_patched(place: Place) -> bool:
     return False
 
 
-def _without_caller_steps(job: AnyJob, keep_all: bool) -> tuple[AnyJob, list[Any]]:
-    """The job with stand-ins for its plain steps, all or those that do not pickle, and those."""
+def _without_caller_steps(job: AnyJob, keep_all: bool) -> tuple[AnyJob, list[Any], list[Any]]:
+    """The job with stand-ins for its plain steps, all or those that do not pickle, and those.
+
+    Third comes each function that has a record of answers, with the name that it has there.
+    """
     kept: list[Any] = []
+    names: list[Any] = []
 
     def stand_in(step: Any) -> Any:
         if not keep_all and pickles(step):
@@ -141,10 +146,15 @@ def _without_caller_steps(job: AnyJob, keep_all: bool) -> tuple[AnyJob, list[Any
             return Call(stand_in(node.function))
         if isinstance(node, Concurrent) and (keep_all or not pickles(node)):
             return Call(stand_in(Job((node,), node.stage.name)))
+        if isinstance(node, Concurrent) and node.options.cache and node.options.version is None:
+            from mrpipe.engine.concurrent.naming import counted_code, recorded_under
+
+            with suppress(SerializationError):  # The first trial will raise it.
+                names.append((node.function, recorded_under(counted_code(node.function))))
         if isinstance(node, Using):
             return replace(node, build=stand_in(node.build))
         if isinstance(node, Loop) and node.until is not None:
             return replace(node, until=stand_in(node.until))
         return node
 
-    return Job(rewritten(job.nodes, changed)), kept
+    return Job(rewritten(job.nodes, changed)), kept, names

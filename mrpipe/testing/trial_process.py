@@ -39,7 +39,7 @@ _ZONES = "<+1345>-13:45", "<-1115>+11:15"  # Between them they change the date o
 
 
 class PackedJob(NamedTuple):
-    """A job's pickle. `caller_steps` are those that it leaves out, which run in the caller."""
+    """A pickle of a job and the names of its answers. `caller_steps` stay in the caller."""
 
     data: bytes
     reached: Pickled  # Its `program` has the variables that the job reaches in modules.
@@ -229,7 +229,11 @@ def _load(job: bytes, own: frozenset[Place], pulse_file: str, elsewhere: bool) -
         reached.program = pickle.dumps(program)
     try:
         _Here.lasting.enter_context(callers_program(reached))
-        loaded = loads(job)
+        loaded, names = loads(job)
+        for function, name in names:  # A copy of a function has another fingerprint.
+            from mrpipe.engine.concurrent.naming import keep_name
+
+            keep_name(function, name)
     except BaseException as error:
         return show(error)
     if elsewhere:

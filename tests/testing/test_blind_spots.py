@@ -246,6 +246,36 @@ def test_a_recorded_answer_is_not_asked_for_again(tmp_path):
     check_here(job, {"a": 1}, model=job)
 
 
+RECORDING = """
+import os
+from mrpipe import map_concurrent
+from mrpipe.testing import check
+
+ASKED = []
+def ask(word):
+    ASKED.append(word)
+    os.mkdir(word)  # It fails the second time, in any process.
+    return word.upper()
+
+job = map_concurrent(ask, cache="answers")
+job({1: "to"})
+check(job, {1: "to", 2: "be"})
+print(job({1: "to", 2: "be"}), ASKED)
+"""
+
+
+def test_check_and_normal_runs_share_the_answers_of_a_scripts_function(tmp_path):
+    assert run_script(RECORDING, tmp_path).stdout == "{1: 'TO', 2: 'BE'} ['to']\n"
+
+
+def test_an_answer_is_not_asked_for_again_by_a_function_that_keeps_a_log(tmp_path):
+    asked = []
+    job = map_concurrent(lambda word: asked.append(word) or os.urandom(9), cache=tmp_path)
+    job({1: "to"})
+    check_here(job, {1: "to", 2: "be"})
+    assert asked == ["to", "be"]
+
+
 def test_a_table_is_shown_on_its_own_lines():
     pandas = pytest.importorskip("pandas")
     job = map_values(lambda n: pandas.DataFrame({"low": [1.0, 2.0], "high": [3.0, n]}))
