@@ -25,7 +25,7 @@ from mrpipe.engine.stats import StageTally
 from mrpipe.engine.tasks.replaying import AlreadyRun, Pause, Resume
 from mrpipe.engine.values import Dataset, Given, Input, Results, Value
 from mrpipe.io.source import CountedSource, Reject, Source, Split
-from mrpipe.plan.joining import Join, Lookup, Using
+from mrpipe.plan.joining import Join, Lookup, Using, means_missing
 from mrpipe.plan.keys import check_key
 from mrpipe.plan.nodes import Fanout, body
 from mrpipe.plan.passes import Branch
@@ -85,7 +85,7 @@ def _read_other(node: Join, interpreter: Interpreter, only_keys: bool) -> Table 
 
 def _other_by_join_key(on: Any, only_keys: bool, key: Any, value: Any) -> list[Pair]:
     wanted = key if on is None else on(value)
-    return [] if wanted is None else [(wanted, None if only_keys else value)]
+    return [] if means_missing(type(wanted)) else [(wanted, None if only_keys else value)]
 
 
 def _paused(interpreter: Interpreter, inputs: list[Input], tally: StageTally) -> list[StageOutput]:
@@ -125,7 +125,8 @@ def _resumed(
         return passes.finish(*passes.map(runner, ready))
 
     rows = _Numbered(stored)
-    met = shuffled(_meeting, (_offering, other), (Bound(_asking, stage.map), rows))
+    meeting = Bound(_meeting, 1 if stage.how in ("semi", "anti") else None)
+    met = shuffled(meeting, (_offering, other), (Bound(_asking, stage.map), rows))
     # The rows come first, so the order of first emission is their own.
     joined = shuffled(_row_with_matches, (as_it_is, rows), (_answering, met))
     joined.split_ends = stored.split_ends
@@ -152,9 +153,10 @@ def _asking(by_join_key: Map, position: int, row: tuple[Any, ...]) -> list[Pair]
         context.counters.reset(counting)
 
 
-def _meeting(key: Any, values: list[Any]) -> tuple[list[Any], list[int]]:
+def _meeting(needed: int | None, key: Any, values: list[Any]) -> tuple[list[Any], list[int]]:
     matches = [each[0] for each in values if type(each) is tuple]
-    return (matches, values[len(matches) :]) if 0 < len(matches) < len(values) else ([], [])
+    positions = values[len(matches) :]
+    return (matches[:needed], positions) if matches and positions else ([], [])
 
 
 def _answering(key: Any, met: tuple[list[Any], list[int]]) -> Iterable[Pair]:

@@ -11,7 +11,7 @@ from mrpipe.errors import UsageError
 from mrpipe.folds.getters import Getter, as_function
 from mrpipe.io.source import Source
 from mrpipe.jobs.job import AnyJob, Job, Records, Step, describe_call, lazy, plan_of
-from mrpipe.plan.joining import How, Join, Lookup, Using, by_join_key
+from mrpipe.plan.joining import How, Join, Lookup, Using, by_join_key, means_missing
 from mrpipe.plan.nodes import Plan, Read
 from mrpipe.text import counted, name_of, show
 
@@ -40,6 +40,10 @@ def join(
             "result write `source | job`, and for an iterator of pairs use list(pairs)."
         )
     plan = lazy(other).plan
+    if isinstance(on, list) and other_on is None and isinstance(other, dict):
+        _as_wide_as(on, next(iter(other), None))
+    if isinstance(on, list) and isinstance(other_on, list):
+        _as_wide_as(on, tuple(other_on))
     getters = {"on": on, "other_on": other_on}
     named = [
         f"{name}={name_of(as_function(get))}" for name, get in getters.items() if get is not None
@@ -47,8 +51,8 @@ def join(
     named += [] if how == "inner" else [f"how={how!r}"]
     side = counted(len(other), "record") if isinstance(other, dict | list) else show(other)
     text = f"join({', '.join([side, *named])})"
-    stage = Lookup(text, Bound(by_join_key, _join_key(on)), how=how)
-    return Job((Join(stage, _join_key(other_on), parts=(("other", plan),)),), text)
+    stage = Lookup(text, Bound(by_join_key, _join_key(on, other_on)), how=how)
+    return Job((Join(stage, _join_key(other_on, on), parts=(("other", plan),)),), text)
 
 
 def using(build: Callable[..., Step | Source[Any, Any]], /, **sides: Step) -> AnyJob:
@@ -69,16 +73,33 @@ def using(build: Callable[..., Step | Source[Any, Any]], /, **sides: Step) -> An
     return Job((node,), partial(describe_call, "using", build, **sides))
 
 
-def _join_key(getter: Getter | None) -> Callable[[Any], Any] | None:
+def _join_key(getter: Getter | None, opposite: Getter | None) -> Callable[[Any], Any] | None:
     if isinstance(getter, list):
         return Bound(_unless_missing, as_function(getter))
+    if isinstance(opposite, list) and isinstance(getter, str | int):
+        return Bound(_field_as_wide_as, as_function(getter), opposite)
     return None if getter is None else as_function(getter)
+
+
+def _field_as_wide_as(field: Callable[[Any], Any], fields: list[Any], value: Any) -> Any:
+    return _as_wide_as(fields, field(value))
+
+
+def _as_wide_as(fields: list[Any], key: Any) -> Any:
+    """The key of one side, unless it could never equal the other side's tuple of these fields."""
+    if not (means_missing(type(key)) or (isinstance(key, tuple) and len(key) == len(fields))):
+        raise UsageError(
+            f"One side of the join has the fields {show(fields)}, which give a tuple of "
+            f"{len(fields)}, and the other has the key {show(key)}. They can never match. Name "
+            "as many fields on each side, and a single field without a list."
+        )
+    return key
 
 
 def _unless_missing(fields: Callable[[Any], tuple[Any, ...]], value: Any) -> Any:
     """As in SQL, a key of several fields matches nothing if one of them is missing."""
     key = fields(value)
-    return None if None in key else key
+    return None if any(map(means_missing, map(type, key))) else key
 
 
 def _built(build: Callable[..., Any], results: dict[str, Any]) -> Plan:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 from mrpipe.plan.nodes import Node, Outline, Plan, Read, Runs, body
@@ -11,6 +12,12 @@ from mrpipe.plan.stages import Pair, Stage
 from mrpipe.text import counted
 
 How = Literal["inner", "left", "semi", "anti"]
+
+
+@lru_cache(64)
+def means_missing(kind: Any) -> bool:
+    """Whether it is the type of `None`, or of pandas's `NA` or `NaT`. These match nothing."""
+    return kind.__name__ in ("NoneType", "NAType", "NaTType")
 
 
 def by_join_key(on: Callable[[Any], Any] | None, key: Any, value: Any) -> list[Pair]:

@@ -9,6 +9,7 @@ from functools import reduce
 from random import Random
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -373,3 +374,21 @@ def test_a_dict_of_arrays_is_not_pickled_for_each_round_and_a_change_to_it_shows
     mapped = 6 if sys.platform == "linux" else 0
     assert job({"all": 0}, executor=processes) == {"all": 45, "mapped": mapped}
     assert job({"all": 0}) == {"all": 45, "mapped": 0}
+
+
+@pytest.mark.parametrize("memory", [None, 1])
+@pytest.mark.parametrize("on", ["day", ["day", "n"]])
+def test_the_missing_values_of_pandas_match_nothing(on, memory):
+    rows = {n: {"day": day, "n": 0} for n, day in enumerate([pd.NaT, pd.NA, None, "Monday"])}
+    job = join(rows, on, other_on=on, how="semi")
+    assert list(job(rows, executor=Sequential(memory=memory))) == [3]
+
+
+@pytest.mark.parametrize(
+    ("on", "other_on"), [(["a"], None), (["a", "b"], "a"), ("a", ["a", "b"]), (["a"], ["a", "b"])]
+)
+def test_keys_that_can_never_match_are_refused(on, other_on):
+    rows = {1: {"a": 1, "b": 2, "both": (1, 2)}}
+    with pytest.raises(UsageError, match="can never match"):
+        join(rows, on, other_on=other_on)(rows)
+    assert join(rows, ["a", "b"], other_on="both", how="semi")(rows) == rows
