@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dis
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import NamedTuple
 
 #: Stands in `Mentions.attributes` for any attribute: the object is passed on, or looked into.
@@ -17,6 +18,9 @@ ITEM = "[]"
 
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
 _GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
+_RUN_QUERIES = frozenset({"query", "eval", "sql", "execute"})
+_IN_A_QUERY = re.compile(r"@(\w+)|\b(?:from|join)\s+(\w+)", re.IGNORECASE)
+_HAVE_TABLES = ("pandas", "pyarrow", "polars", "numpy")
 
 
 class Mentions(NamedTuple):
@@ -82,6 +86,20 @@ def mentions(code: CodeType) -> Mentions:
     return Mentions(
         list(names), attributes, frozenset(every), imports, frozenset(assigned), strings
     )
+
+
+def globals_in_queries(function: FunctionType) -> list[str]:
+    """The globals that only a query names: `@LIMIT` for pandas, or a table for DuckDB."""
+    named, space = mentions(function.__code__), function.__globals__
+    if _RUN_QUERIES.isdisjoint(named.all_attributes):
+        return []
+    texts = [*named.strings, *(space[n] for n in named.globals if type(space.get(n)) is str)]
+    found = (pair for text in texts for pair in _IN_A_QUERY.findall(text))
+    return [
+        variable or table
+        for variable, table in found
+        if variable in space or type(space.get(table)).__module__.startswith(_HAVE_TABLES)
+    ]
 
 
 def _instructions(code: CodeType) -> Iterator[list[dis.Instruction]]:

@@ -22,6 +22,8 @@ import cloudpickle
 from toolz import curry
 
 from mrpipe.code.markers import reduce_marker
+from mrpipe.code.mentions import globals_in_queries
+from mrpipe.code.zones import zone_reducers
 from mrpipe.pickling import _cached
 
 CACHED: Any = type(lru_cache(abs))
@@ -55,6 +57,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # cloudpickle's table is a ChainMap, which is slow to ask about every object.
         own, registered = cloudpickle.Pickler.dispatch_table.maps
         self.dispatch_table = {**registered, **own, object: reduce_marker, curry: _reduce_curry}
+        self.dispatch_table |= zone_reducers()
         super().__init__(file, protocol, **options)
 
     def reducer_override(self, obj: Any) -> Any:
@@ -82,7 +85,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (obj.__wrapped__, obj.cache_parameters())
         if is_dispatcher(obj) and not _is_importable(obj):
             return singledispatch, (obj.__wrapped__,), dict(obj.registry), None, None, _register
-        return super().reducer_override(obj)
+        recipe = super().reducer_override(obj)
+        if type(obj) is FunctionType and recipe is not NotImplemented:
+            for name in globals_in_queries(obj):  # cloudpickle takes those that bytecode names.
+                recipe[2][1]["__globals__"][name] = obj.__globals__[name]
+        return recipe
 
     def class_recipe(self, cls: type, recipe: Any) -> Any:
         """How to pickle a class. `recipe` is cloudpickle's way, or `NotImplemented` for by name."""
@@ -170,9 +177,10 @@ def dumps(obj: object) -> bytes:
 
 
 def dumps_to_store(obj: object) -> bytes:
-    """Like `dumps`, for files that later releases read. A marker is stored as a plain object."""
+    """Like `dumps`, for files that later releases read. A marker or zone is stored as a copy."""
     pickler = Pickler(file := io.BytesIO())
-    del pickler.dispatch_table[object]
+    for kind in object, *zone_reducers():
+        del pickler.dispatch_table[kind]
     pickler.dump(obj)
     return file.getvalue()
 

@@ -32,7 +32,7 @@ from typing import Any, Literal, NamedTuple
 
 from toolz import curry, groupby
 
-from mrpipe.code.mentions import ANY, Mentions, mentions
+from mrpipe.code.mentions import ANY, Mentions, globals_in_queries, mentions
 from mrpipe.code.pickling import CACHED, is_dispatcher
 from mrpipe.code.users_code import is_installed, is_users, namespace
 
@@ -223,7 +223,8 @@ def _of_function(function: FunctionType, packages: Collection[str]) -> Iterator[
     yield Variable("default", function, "__kwdefaults__", function.__kwdefaults__)
     yield from members
     named, module = mentions(code), module_of(function)
-    for variable in (*closure, *(_global(name, function, module) for name in named.globals)):
+    names = *named.globals, *globals_in_queries(function)
+    for variable in (*closure, *(_global(name, function, module) for name in names)):
         yield variable
         yield from _taken_from(variable, named, packages)
     if module is not None and ("globals" in named.globals or "eval" in named.globals):

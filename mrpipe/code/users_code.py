@@ -59,8 +59,9 @@ def may_be_users(package: str) -> bool:
 
 @cache
 def is_compiled(package: str) -> bool:
-    """Whether any of the package's loaded modules is compiled."""
-    modules = [each for name, each in sys.modules.copy().items() if package_of(name) == package]
+    """Whether any of the package's loaded modules is compiled. That of DuckDB is `_duckdb`."""
+    names = package, f"_{package}"
+    modules = [each for name, each in sys.modules.copy().items() if package_of(name) in names]
     files = (str(namespace(module).get("__file__")) for module in modules)
     return any(file.endswith((".so", ".pyd")) for file in files)
 

@@ -30,13 +30,23 @@ def write_text(number):
     Path("a.txt").write_text(str(number))
 
 
+def write_partition(number):
+    os.makedirs("tables/year=2020", exist_ok=True)
+    write_table(number, "tables/year=2020/a.parquet")
+
+
+def write_csv(number):
+    for name in "a.csv", "a b.csv", f"tables/{number}.csv":
+        Path(name).write_text(f"n\n{number}\n")
+
+
 def add_a_file(number):
     Path(f"tables/{number}.txt").touch()
 
 
 def job_of(expression, **values):
     text = f"""
-        import linecache, os, pandas, subprocess
+        import duckdb, linecache, os, pandas, subprocess
         from concurrent.futures import ThreadPoolExecutor
         from pathlib import Path
         from pyarrow import parquet
@@ -52,6 +62,10 @@ def job_of(expression, **values):
         ("parquet.read_table(TABLES / 'a.parquet').to_pylist()", write_table),
         ("parquet.read_table('tables').to_pylist()", write_table),
         ("pandas.read_parquet('tables/a.parquet').to_dict()", write_table),
+        ("parquet.read_table('tables').to_pylist()", write_partition),
+        ("duckdb.sql(\"FROM 'a b.csv'\").fetchall()", write_csv),
+        ("duckdb.sql('select n from a.csv').fetchall()", write_csv),
+        ("duckdb.sql(\"select sum(n) from 'tables/*.csv'\").fetchall()", write_csv),
         ("os.path.exists('tables/2.txt')", add_a_file),
         ("(TABLES / f'{x}.txt').is_file()", add_a_file),
         ("subprocess.check_output(['cat', 'a.txt'])", write_text),
@@ -146,3 +160,28 @@ def test_the_working_folder_counts_if_the_code_asks_for_it(tmp_path):
         write_text(number)
         run = lawful(job, DATA, tmp_path / "kept")
     assert reasons(run) == ["the working folder changed"]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "len(pandas.DataFrame({'n': [0, 1, 2]}).query('n < @LIMIT'))",
+        "duckdb.sql('select n from rates').fetchall()[0][0]",
+        "duckdb.sql(SQL).fetchall()[0][0]",
+    ],
+)
+def test_a_global_that_only_a_query_names_counts_and_reaches_workers(expression, processes):
+    for number in 1, 2:
+        rates = pyarrow.table({"n": [number]})
+        job = job_of(expression, LIMIT=number, rates=rates, SQL="SELECT n FROM rates")
+        assert cached(job, "kept")(DATA) == job(DATA, executor=processes)
+        assert job(DATA) == dict.fromkeys(DATA, number)
+
+
+def test_a_pattern_that_names_the_runs_own_input_does_not_count():
+    pattern = "tables/*.txt"
+    job = cached(map_values(lambda line: os.path.exists("flag") and pattern), "kept")
+    Path("tables/a.txt").write_text("a\n")
+    job(read_text(pattern))
+    Path("tables/b.txt").write_text("b\n")
+    assert shares(job.run(read_text(pattern))) == [0.5]

@@ -6,6 +6,7 @@ So where a step's code names such a function, each of its texts is taken for a p
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
 import sys
@@ -25,7 +26,11 @@ _PROBES = frozenset({
 _READERS = re.compile(r"read|load|open|scan|file|dataset|connect|sql|session|memory_map", re.I)
 _WRITERS = re.compile(r"write|save|dump$|sink|mkdir|makedirs|to_(csv|parquet|json|feather|hdf)")
 _IMPORTERS = frozenset({"import_module", "__import__", "spec_from_file_location"})
-_QUOTED = re.compile(r"""['"]([^'"\s]+\.\w+)['"]""")  # As in SQL.
+_IN_SQL = (
+    re.compile(r"""['"]([^'"\n]+\.\w+)['"]"""),
+    re.compile(r"\b(?:from|join)\s+(\w+\.\w+)", re.IGNORECASE),
+)
+_PATTERN = re.compile(r"\*.*\.\w+$")
 _LONGEST_PATH = 1024
 
 
@@ -34,7 +39,7 @@ class Named(NamedTuple):
 
     #: Whether its records may be such paths too.
     uses_paths: bool = False
-    #: One that ends in a separator stands for all that is directly in that folder.
+    #: One that ends in a separator stands for all that is in that folder.
     paths: tuple[str, ...] = ()
     #: If it imports modules by computed names, those that are known to count already.
     modules: frozenset[str] | None = None
@@ -49,16 +54,22 @@ def named_by(found: Fingerprint, apart: Collection[str]) -> Named:
     if not _uses_paths(found):
         return Named(modules=modules)
     texts = texts_in(found.values)
-    texts.update([path for text in texts for path in _QUOTED.findall(text)])
+    texts.update([path for text in texts for way in _IN_SQL for path in way.findall(text)])
     code = {vars(module).get("__file__") for module in (sys.modules["__main__"], *users_modules())}
     others = {*apart, *(os.path.abspath(path) for path in code if path)}
     around = {os.getcwd(), tempfile.gettempdir(), *map(os.path.dirname, others)}
     others.update(around, (str(above) for each in around for above in PurePath(each).parents))
     paths = {path for path in _spelled_by(texts) if os.path.abspath(path) not in others}
+    paths -= {p for p in paths if is_pattern(p) and fnmatch.filter(apart, os.path.abspath(p))}
     if writes_files(found):  # A folder may be where its output goes.
         paths = {path for path in paths if _has_suffix(path) and not os.path.isdir(path)}
     marked = (os.path.join(path, "") if os.path.isdir(path) else path for path in sorted(paths))
     return Named(True, tuple(marked), modules)
+
+
+def is_pattern(path: str) -> bool:
+    """Whether it stands for the files that match it, as `data/*.csv` does."""
+    return bool(_PATTERN.search(path))
 
 
 def writes_files(found: Fingerprint) -> bool:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache, partial
+from glob import glob
 from hashlib import file_digest, sha256
 from pathlib import PurePath
 from time import time_ns
@@ -31,7 +32,7 @@ from mrpipe.code.reach import reach
 from mrpipe.code.users_code import is_users, package_of, users_modules
 from mrpipe.engine import worker_values
 from mrpipe.engine.cache.folder import ENTRIES, Folder, Miss
-from mrpipe.engine.cache.named import Named, files_among
+from mrpipe.engine.cache.named import Named, files_among, is_pattern
 
 #: For each path, the hash that it had when it was read.
 Files = dict[str, str]
@@ -177,15 +178,16 @@ def confirm(folder: Folder, key: str, confirmed: set[str]) -> None:
 def digest_of_path(path: str, folder: Folder | None = None) -> str:
     """A hash of a file's content, or of the names in a folder.
 
-    If a folder's path ends in a separator, the sizes and times of what it holds count too.
+    A pattern, or a folder whose path ends in a separator, counts by its files' sizes and times.
     """
     try:
+        if is_pattern(path) and not os.path.exists(path):
+            return _digest_of_stamps(glob(path, recursive=True))
         status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode) and path.endswith(os.sep):
+            return _digest_of_stamps(_files_below(path))
         if stat.S_ISDIR(status.st_mode):
-            inside = (os.path.join(path, name) for name in sorted(os.listdir(path)))
-            inside = (p for p in inside if os.path.basename(p) != ENTRIES)
-            listing = [(p, path.endswith(os.sep) and _stamp(os.lstat(p))) for p in inside]
-            return sha256(ascii(listing).encode()).hexdigest()
+            return sha256(ascii(sorted(set(os.listdir(path)) - {ENTRIES})).encode()).hexdigest()
         if not stat.S_ISREG(status.st_mode):
             return "not a file"
         if path.endswith("-wal") and not status.st_size:  # SQLite makes one even to read.
@@ -194,6 +196,18 @@ def digest_of_path(path: str, folder: Folder | None = None) -> str:
         return _remembered(path, version, folder) if version else _digest_of_file(path)
     except (OSError, ValueError):
         return "absent"
+
+
+def _files_below(top: str) -> Iterator[str]:
+    for folder, inner, names in os.walk(top):
+        inner[:] = set(inner) - {ENTRIES}
+        yield from (os.path.join(folder, name) for name in names)
+
+
+def _digest_of_stamps(paths: Iterable[str]) -> str:
+    """A link counts by the file that it leads to, if there is one."""
+    stamps = [(p, _stamp(os.stat(p, follow_symlinks=os.path.exists(p)))) for p in sorted(paths)]
+    return sha256(ascii(stamps).encode()).hexdigest()
 
 
 def settled(status: os.stat_result) -> tuple[int, ...] | None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from glob import glob
 
 from mrpipe.code.fingerprint import Fingerprint
-from mrpipe.engine.cache.named import files_among, named_by, writes_files
+from mrpipe.engine.cache.named import files_among, is_pattern, named_by, writes_files
 from mrpipe.engine.cache.opened import Files, digest_of_path
 
 _LOGS = (".log", ".txt", ".csv", ".json", ".jsonl")
@@ -21,7 +22,7 @@ class FilesOfStep:
         # Only paths that exist are stored, since any other text may be an API key. And a needless
         # miss costs money, so a plain word or a possible log is not taken for an input.
         logs = _LOGS if writes_files(function) else ()
-        paths = (path for path in named.paths if os.path.exists(path) and not path.endswith(logs))
+        paths = (path for path in named.paths if _is_there(path) and not path.endswith(logs))
         self.named = [path for path in paths if {".", os.sep} & set(path.rstrip(os.sep))]
         #: Absolute paths that some call has changed.
         self.written: set[str] = set()
@@ -57,12 +58,16 @@ class FilesRead:
         return {
             path: digest
             for path, digest in (self._used | self._read).items()
-            if _whole(path) not in self._written and (digest == "absent" or os.path.exists(path))
+            if _whole(path) not in self._written and (digest == "absent" or _is_there(path))
         }
 
     def _add(self, files: Files, path: str) -> None:
         if path not in files and _whole(path) not in self._written:
             files[path] = digest_of_path(path)
+
+
+def _is_there(path: str) -> bool:
+    return os.path.exists(path) or (is_pattern(path) and bool(glob(path, recursive=True)))
 
 
 def _whole(path: str) -> str:
