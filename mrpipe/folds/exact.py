@@ -175,10 +175,15 @@ def _terms_of_numbers(values: list[Any], kinds: set[type]) -> Total:
 
 
 def countable(value: Any) -> Any:
-    """NumPy's `+` takes booleans for a logical or, and lets small integers wrap round."""
-    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    """NumPy's `+` takes booleans for a logical or, and lets small types overflow."""
+    dtype: Any = getattr(value, "dtype", None)
+    kind, size = getattr(dtype, "kind", None), getattr(dtype, "itemsize", 8)
     if kind in ("b", "i", "u") and not hasattr(value, "__len__"):
         return int(value)
+    if kind in ("i", "u") and size < 8:  # Only the types of pandas can have missing values.
+        return value.astype("Int64" if hasattr(dtype, "na_value") else "int64")
+    if kind == "f" and size < 4:
+        return value.astype("float32")
     return value + 0 if kind == "b" else value
 
 

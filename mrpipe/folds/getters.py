@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from operator import itemgetter
+from types import BuiltinMethodType
 from typing import Any, TypeAlias
 
 from mrpipe.errors import UsageError
 from mrpipe.text import name_of, show
 
 Getter: TypeAlias = Callable[[Any], Any] | str | int | list[Any]
+
+_NO_FIELD = object()
 
 
 def as_function(getter: Getter) -> Callable[[Any], Any]:
@@ -62,9 +65,10 @@ class _Field:
             return value[self.name]
         except TypeError:
             name = self.name
-            if not isinstance(name, str) or isinstance(value, str) or not hasattr(value, name):
+            found = getattr(value, name, _NO_FIELD) if isinstance(name, str) else _NO_FIELD
+            if found is _NO_FIELD or isinstance(found, BuiltinMethodType):  # As a tuple's `count`.
                 raise UsageError(f"{show(value)} has no field {show(name)}.") from None
-            return getattr(value, name)
+            return found
 
     def __repr__(self) -> str:
         return show(self.name)

@@ -63,7 +63,7 @@ def _interpolate(q: float, count: int, value_at: Callable[[int], Any]) -> Any:
         if isinstance(low, Decimal | Fraction) or isinstance(high, Decimal | Fraction):
             kind = Decimal if Decimal in (type(low), type(high)) else Fraction
             low, high, share = kind(low), kind(high), (count - 1) * kind(str(q)) - below
-        elif isinstance(low, Real) or type(low).__name__ in ("bool", "bool_"):
+        elif _is_number(low):
             low, high = float(low), float(high)
     if low == high:
         return low
@@ -71,6 +71,12 @@ def _interpolate(q: float, count: int, value_at: Callable[[int], Any]) -> Any:
     if isinstance(gap, float) and math.isinf(gap):
         return low * (1 - share) + high * share
     return low + gap * share if share < 0.5 else high - gap * (1 - share)
+
+
+def _is_number(value: object) -> bool:
+    """NumPy takes a duration for a real number, and does not take a boolean for one."""
+    name = type(value).__name__
+    return name in ("bool", "bool_") or (isinstance(value, Real) and name != "timedelta64")
 
 
 def count_buckets(values: list[Any]) -> dict[int, int]:

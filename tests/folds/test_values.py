@@ -3,12 +3,14 @@
 import operator
 from collections import namedtuple
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pandas as pd
 import pytest
+from dateutil import tz
 
-from mrpipe import UsageError, folds, mapreducer, read_csv
+from mrpipe import UsageError, folds, mapreducer, read_csv, sort_by
 from tests.folds.test_folds import one_key
 from tests.generated import exactly
 
@@ -132,3 +134,36 @@ def test_joining_many_collections_copies_each_item_only_a_few_times(fold, kind, 
     counted = type("Counted", (kind,), {join: counted_join})
     assert list(one_key(fold, [counted([n]) for n in range(10_000)])) == list(range(10_000))
     assert sum(copied) < 50 * 10_000  # Joining from the left alone copies each 5,000 times.
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (np.array([200, 100], np.uint8), [200, 100]),
+        (np.array([20_000], np.int16), [20_000]),
+        (np.array([40_000], np.float16), [40_000]),
+        (pd.Series([100], dtype="Int8"), [100]),
+    ],
+)
+def test_arrays_of_small_types_do_not_overflow(value, expected):
+    job = mapreducer(lambda _, each: [(0, each)], folds.mean)
+    assert list(job(dict.fromkeys(range(4), value))[0]) == expected
+
+
+def test_the_median_of_numpys_durations_is_a_duration():
+    job = mapreducer(lambda _, n: [(0, np.timedelta64(n, "s"))], folds.median)
+    assert job({1: 2, 2: 6}) == {0: np.timedelta64(4, "s")}
+
+
+def test_a_method_of_a_tuple_is_no_field():
+    with pytest.raises(UsageError, match="has no field 'count'"):
+        mapreducer(lambda _, row: [(0, row)], folds.collect.of("count"))({1: ("a", 1)})
+
+
+def test_times_in_a_zone_of_dateutil_compare_alike_on_every_executor(executor):
+    oslo, start = tz.gettz("Europe/Oslo"), datetime(2020, 10, 25, tzinfo=UTC)
+    times = {n: (start + timedelta(minutes=n % 100)).astimezone(oslo) for n in range(300)}
+    job = mapreducer(lambda _, time: [(0, time)], folds.count_distinct)
+    assert job(times, executor=executor) == {0: len(set(times.values()))}
+    in_order = sort_by(lambda _, time: time)(times, executor=executor)
+    assert list(in_order) == sorted(times, key=times.get)
