@@ -17,4 +17,6 @@ def _calls(node: Concurrent, recorder: Recorder, interpreter: Interpreter, value
     given = Dataset.of(Stream(records, len(records)))
     results = iter(records_of(interpreter.data(run_node(node, interpreter, given))))
     interpreter.tallies.pop()  # That stage takes over its number.
-    return recorder.node(interpreter, Stage(node.stage.name, lambda *_: [next(results)]), given)
+    stage = Stage(node.stage.name, lambda *_: [next(results)])
+    # It runs now, or a later `take` would stop it before it has shown every call.
+    return interpreter.repeatable(recorder.node(interpreter, stage, given))

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from mrpipe.testing.closeness import gaps
+from mrpipe.testing.closeness import differences, gaps
+from mrpipe.testing.floats import nudged, with_floats
+
+_NUDGES, _SAFETY = 8, 16
 
 
 def noise(values: Sequence[Any]) -> float:
@@ -16,17 +21,26 @@ def noise(values: Sequence[Any]) -> float:
     return 4 * sys.float_info.epsilon * len(values) * sum(floats)
 
 
-def differ(a: Any, b: Any, noise: float) -> bool:
-    """Values that cannot be compared do not differ.
+def measured_noise(reduce: Callable[[Any], Any], values: list[Any], result: Any) -> float:
+    """How far rounding can move this result, judged by moving the last places of its values."""
+    moves = [0.0]
+    for seed in range(_NUDGES):
+        with suppress(Exception):
+            moves += gaps(result, reduce(with_floats(partial(nudged, seed), values)), 0).values()
+    return _SAFETY * max(filter(math.isfinite, moves))
 
-    >>> prices = [0.1, 0.2, -0.3]
-    >>> differ((0.1 + 0.2) - 0.3, 0.1 + (0.2 - 0.3), noise(prices)), differ(7.6, 8.0, noise(prices))
-    (False, True)
+
+def difference(a: Any, b: Any, noise: float) -> tuple[Any, Any] | None:
+    """The first parts of the two that differ. Values that cannot be compared do not differ.
+
+    >>> rounding = noise([0.1, 0.2, -0.3])
+    >>> difference([(0.1 + 0.2) - 0.3, 7.6], [0.1 + (0.2 - 0.3), 8.0], rounding)
+    (7.6, 8.0)
     """
     try:
-        return any(gap > noise for gap in gaps(a, b, 1e-12).values())
+        return next(((x, y) for _, gap, x, y in differences(a, b, 1e-12) if gap > noise), None)
     except Exception:
-        return False
+        return None
 
 
 def _floats(value: Any, depth: int) -> Iterator[float]:

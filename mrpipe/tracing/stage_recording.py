@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from itertools import count, pairwise
 from typing import Any
 
@@ -29,7 +30,7 @@ from mrpipe.plan.stages import Pair, Stage, pairs_of
 from mrpipe.text import counted, printable
 from mrpipe.tracing.brief import brief
 from mrpipe.tracing.model import Item, Row, Split
-from mrpipe.tracing.rounding import differ, noise
+from mrpipe.tracing.rounding import difference, measured_noise, noise
 from mrpipe.tracing.states import plain_state
 
 # Finds where a record came from, given its position, key and text.
@@ -48,6 +49,7 @@ class StageRecorder:
         self.otherwise: dict[Item, str] = {}
         self._combined: dict[Item, Item] = {}  # By the first pair of each.
         self._copies: list[list[Pair]] = []  # Of each record's pairs, to combine again.
+        self._partials: dict[Any, list[Any]] = {}  # Copies of what the combiner gave, by key.
         self._memo: dict[int, Any] = {}
 
     def wrapped(self, side: Stage, name: str, upstream: Upstream) -> Stage:
@@ -77,15 +79,29 @@ class StageRecorder:
         for key, value in output.items():
             item = Item(key, brief(value), (self.groups[key],))
             groups.append(Row(self.groups[key], [item]))
-            if key in plain and differ(value, *plain[key]):
-                right = brief(plain[key][0])
-                if right != item.text or right.endswith("..."):  # Else it is past the sixth digit.
-                    self.otherwise[item] = right
+            if key in plain and (right := self._if_wrong(item, value, *plain[key])):
+                self.otherwise[item] = right
         return groups
 
     def cut(self) -> list[Split]:
         """The map side of the picture."""
         return [split for side in self.sides for split in self._cut(*side)]
+
+    def _if_wrong(self, output: Item, value: Any, right: Any, rounding: float) -> str:
+        """The text of the right answer, if `value` differs from it by more than rounding."""
+        if difference(value, right, rounding) is None:
+            return ""
+        if (text := brief(right)) != output.text:
+            return text
+        # So small a difference may be rounding that a subtraction has made larger.
+        reduce = partial(self._result, output.key)
+        rounding += measured_noise(reduce, self._partials[output.key], value)
+        if (found := difference(value, right, rounding)) is None:
+            return ""
+        ours, theirs = map(_in_full, found)
+        if ours == theirs:
+            return text
+        return f"{text}, with " * (found[1] is not right) + f"{theirs} in place of {ours}"
 
     def _emit(self, record: Item, made: list[Item], key: Any, value: Any) -> Pair:
         made.append(pair := Item(key, brief(value), (record,)))
@@ -108,13 +124,19 @@ class StageRecorder:
         return item, state
 
     def _reduce(self, key: Any, tagged: Tagged) -> Any:
-        reduce, values = self.stage.reduce, [value for _, value in tagged]
-        assert reduce is not None
+        values = [value for _, value in tagged]
+        if self.stage.combines:
+            self._partials[key] = _copy(values, {})
         if (order_by := self.stage.order_by) is not None:
             with suppress(Exception):  # The reducer sorts too, and gives the usual error.
                 tagged = in_order(ranks_of(order_by, values), tagged)
         text = brief([self._plain(value) for _, value in tagged])
         self.groups[key] = Item(key, text, tuple(item for item, _ in tagged))
+        return self._result(key, values)
+
+    def _result(self, key: Any, values: list[Any]) -> Any:
+        reduce = self.stage.reduce
+        assert reduce is not None
         return reduce.complete(values) if isinstance(reduce, Fold) else reduce(key, values)
 
     def _plain(self, value: Any) -> Any:
@@ -167,6 +189,10 @@ def even_splits(side: str, rows: Sequence[Row], splits: int) -> list[Split]:
     """The rows in at most so many splits, each named after the side."""
     spans = enumerate(pairwise(_edges(len(rows), splits)), 1)
     return [Split(f"{side} {number}", rows[start:stop]) for number, (start, stop) in spans]
+
+
+def _in_full(value: Any) -> str:
+    return repr(value) if type(value) is float else brief(value)
 
 
 def _edges(total: int, splits: int) -> list[int]:

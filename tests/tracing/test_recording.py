@@ -21,12 +21,14 @@ from mrpipe import (
     fanout,
     folds,
     iterate,
+    map_concurrent,
     map_values,
     mapper,
     mapreducer,
     pipeline,
     read_text,
     sort_by,
+    take,
     trace,
 )
 from tests.generated import cases, exactly, inputs
@@ -162,6 +164,36 @@ def test_every_key_that_a_combiner_makes_wrong_is_marked(reduce, combine, wrong)
     traced = trace(mapreducer(same, reduce, combine), data, splits=2)
     found = {item.key: text.split("(")[0] for item, text in traced.stages[0].otherwise.items()}
     assert found == wrong and str(traced).count(" wrong: ") == len(wrong)
+
+
+def test_a_wrong_output_that_looks_right_at_six_digits_is_marked_and_shown_in_full():
+    times = {n: 1_700_000_000 + late for n, late in enumerate([9, 4, 8, 7, 10])}
+    traced = trace(mapreducer(one_key, average, average), times)
+    assert "without the combiner it is 1700000007.6 in place of 1700000008.0" in traced.html()
+    traced = trace(mapreducer(one_key, lambda *group: [average(*group)], average), times)
+    [right] = traced.stages[0].otherwise.values()
+    assert right == "[~1.7e+09], with 1700000007.6 in place of 1700000008.0"
+
+
+@pytest.mark.parametrize("unit", [1, 0.1])
+def test_rounding_that_a_subtraction_has_made_larger_gets_no_warning(unit):
+    variance = Fold(
+        lambda xs: (len(xs), sum(x / 7 for x in xs), sum(x * x / 49 for x in xs)),
+        lambda states: tuple(map(sum, zip(*states))),
+        lambda state: state[2] / state[0] - (state[1] / state[0]) ** 2,
+    )
+    for seed in range(20):
+        values = [Random(seed + n).randrange(100_000, 100_200) * unit for n in range(9)]
+        traced = trace(mapreducer(one_key, variance), dict(enumerate(values)))
+        assert not traced.stages[0].otherwise, seed
+
+
+def test_every_slow_call_is_shown_though_a_take_drops_its_result():
+    calls = []
+    job = map_concurrent(lambda n: calls.append(n) or -n) | map_values(str) | take(2)
+    traced = trace(job, {n: n for n in range(40)})
+    assert traced.stages[0].records == traced.stages[0].pairs == len(calls) == 40
+    assert (traced.result, traced.why(1)) == ({0: "0", 1: "-1"}, [1])
 
 
 def test_a_lawful_sum_of_prices_gets_no_warning():
