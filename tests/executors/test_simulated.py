@@ -12,6 +12,7 @@ from mrpipe import (
     folds,
     increment,
     iterate,
+    map_concurrent,
     map_values,
     mapreducer,
     pipeline,
@@ -131,3 +132,13 @@ def test_it_runs_in_the_calling_thread_and_starts_none(monkeypatch):
 def test_wrong_options_are_named(wrong):
     with pytest.raises(ValueError, match=f"{next(iter(wrong))}= takes"):
         Simulated(**wrong)
+
+
+def test_a_seed_gives_one_timeline_if_a_dict_follows_slow_calls():
+    def attempts(concurrency):
+        calls = map_concurrent(abs, concurrency=concurrency)  # It sets how far they read ahead.
+        job = map_values(abs) | calls | dict | map_values(str)
+        run = job.run(dict.fromkeys(range(40), 1), executor=Simulated(seed=1, crashes=0.2))
+        return run.timeline().attempts
+
+    assert attempts(1) == attempts(50)
