@@ -13,8 +13,10 @@ LESSONS = dict(enumerate(lessons(), 1))
 SOLUTIONS = "\n".join(BLOCK.findall((ROOT / "docs" / "solutions.md").read_text(encoding="utf-8")))
 HELPERS = """
 from random import randrange
+from pathlib import Path
+from shutil import copyfile
 from statistics import mean
-from mrpipe import filter_items
+from mrpipe import filter_items, take
 from toolz import first, groupby, valmap
 
 def same(key, value): return [(key, value)]
@@ -34,6 +36,22 @@ def in_place(path, lines):
     with open(path, "w", encoding="utf-8") as file:
         file.write("".join(line + "\\n" for line in lines))
     return len(lines)
+def encoded(lines): return "".join(line + "\\n" for line in lines).encode()
+def at_once(path, lines): return Path(path).write_bytes(encoded(lines)) and len(lines)
+def drafting(publish, name=lambda path: path + ".draft"):
+    def write(path, lines):
+        at_once(name(path), lines)
+        publish(name(path), path)
+        return len(lines)
+    return mapreducer(row, write)
+def remove_and_rename(draft, path):
+    Path(path).unlink(missing_ok=True)
+    os.rename(draft, path)
+def if_new(path, lines): return (write if os.path.exists(path) else at_once)(path, lines)
+def distinct(_, visitors): return len(set(visitors))
+def by_part(_, visit): return [((visit[0], visit[1] % 20), visit[1])]
+def by_page(key, n): return [(key[0], n)]
+def above_own(rows): return above(valmap(lambda own: min(own)[1], groupby(0, rows.values())))
 """
 
 # Each answer is an expression that may use the solutions' names, with words of its verdict.
@@ -56,6 +74,9 @@ WRONG = [
     (4, "once_each | mapreducer(lambda visit, _: [visit], folds.collect.then(len))", "collects"),
     (4, "mapreducer(same, folds.first) | mapreducer(row, folds.count)", "model"),
     (4, "once_each | (lambda visits: valmap(len, groupby(0, visits)))", "plain function"),
+    (4, "once_each | mapreducer(lambda visit, _: [visit], distinct)", "every visitor"),
+    (4, "mapreducer(same, folds.first) | mapreducer(row, distinct)", "every visitor"),
+    (4, "mapreducer(by_part, distinct) | mapreducer(by_page, folds.sum)", "first shuffle"),
     (5, "solution_5 | filter_items(lambda city, _: city is not None)", "model"),
     (5, "solution_5 | filter_items(lambda _, total: total > 0)", "model"),
     (5, "sides | mapreducer(city_total, folds.first)", "model"),
@@ -64,6 +85,7 @@ WRONG = [
     (6, "iterate(jump, 12)", "more rounds"),
     (6, "iterate(jump, 8, until=eq)", "8 rounds"),
     (6, "iterate(lambda p: {n: p[p[n]] for n in p}, 64, until=eq)", "no shuffle"),
+    (6, "iterate(in_one_reducer(lambda p: valmap(p.get, p)), 64, until=eq)", "whole forest"),
     (7, "mapreducer(lambda key, address: [(address, key)], folds.min)", "model"),
     (7, "mapreducer(lambda key, address: [(address, key)], lambda _, ids: ids[-1])", "model"),
     (7, "lambda data: {address: key for key, address in reversed(data.items())}", "no shuffle"),
@@ -72,14 +94,17 @@ WRONG = [
     (8, "count | sort_by(lambda word, n: (n, word), reverse=True)", "model"),
     (8, "count | sort_by()", "model"),
     (8, "count | (lambda d: dict(sorted(d.items(), key=lambda r: (-r[1], r[0]))))", "plain"),
+    (8, "solution_8 | take(100)", "longer text"),
     (8, "in_one_reducer(solution_8)", "one reducer"),
     (9, "mapreducer(by_account, lowest_balance, order_by=lambda payment: payment)", "model"),
+    (9, "mapreducer(by_account, lowest_balance, order_by=lambda p: str(p[0]))", "Day 9"),
     (9, "mapreducer(by_account, lowest_balance, order_by=1)", "model"),
     (9, "mapreducer(by_account, lambda k, ps: lowest_balance(k, sorted(ps, key=first)))", "memory"),
     (10, "using(above_all, low=mapreducer(lambda _, r: [(0, r[1])], folds.min))", "model"),
     (10, "using(above, lowest=mapreducer(row, lambda _, marks: min(marks)))", "One reducer"),
     (10, "using(above, lowest=mapreducer(row, folds.collect.then(min)))", "One reducer"),
     (10, "lambda data: solution_10(data)", "plain function"),
+    (10, "using(above_own, rows=map_values(tuple))", "side input"),
     (11, "salted(2, 2)", "One reducer gets 151"),
     (11, "salted(1, 4)", "model"),
     (11, "salted(4, 4, lambda _: randrange(4))", "different answers|model"),
@@ -88,6 +113,11 @@ WRONG = [
     (12, "mapreducer(row, in_place)", "half a file"),
     (12, "mapreducer(row, lambda p, ls: len(ls) if os.path.exists(p) else write(p, ls))", "later"),
     (12, "mapreducer(row, folds.count)", "files are wrong"),
+    (12, "mapreducer(row, at_once)", "For a moment the file's text is ''"),
+    (12, "mapreducer(row, if_new)", "For a moment the file's text is ''"),
+    (12, "drafting(copyfile)", "For a moment the file's text is ''"),
+    (12, "drafting(remove_and_rename)", "For a moment the file's text is None"),
+    (12, "drafting(os.replace, lambda path: Path(path).with_name('draft'))", "rule: threads"),
 ]
 RIGHT = [
     *((number, f"solution_{number}") for number in LESSONS),
@@ -96,6 +126,7 @@ RIGHT = [
     (4, "once_each | mapreducer(lambda visit, _: [(visit[0], 1)], lambda _, ones: sum(ones))"),
     (9, "sort_by(lambda _, payment: payment[1]) | mapreducer(by_account, lowest_balance)"),
     (11, "salted(5, 5)"),
+    (12, "drafting(os.replace)"),
 ]
 
 
