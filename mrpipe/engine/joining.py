@@ -25,7 +25,7 @@ from mrpipe.engine.stats import StageTally
 from mrpipe.engine.tasks.replaying import AlreadyRun, Pause, Resume
 from mrpipe.engine.values import Dataset, Given, Input, Results, Value
 from mrpipe.io.source import CountedSource, Reject, Source, Split
-from mrpipe.plan.joining import Join, Lookup, Using, means_missing
+from mrpipe.plan.joining import Join, Lookup, Using, is_missing
 from mrpipe.plan.keys import check_key
 from mrpipe.plan.nodes import Fanout, body
 from mrpipe.plan.passes import Branch
@@ -85,7 +85,7 @@ def _read_other(node: Join, interpreter: Interpreter, only_keys: bool) -> Table 
 
 def _other_by_join_key(on: Any, only_keys: bool, key: Any, value: Any) -> list[Pair]:
     wanted = key if on is None else on(value)
-    return [] if means_missing(type(wanted)) else [(wanted, None if only_keys else value)]
+    return [] if is_missing(wanted) else [(wanted, None if only_keys else value)]
 
 
 def _paused(interpreter: Interpreter, inputs: list[Input], tally: StageTally) -> list[StageOutput]:

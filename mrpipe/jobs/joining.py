@@ -11,7 +11,7 @@ from mrpipe.errors import UsageError
 from mrpipe.folds.getters import Getter, as_function
 from mrpipe.io.source import Source
 from mrpipe.jobs.job import AnyJob, Job, Records, Step, describe_call, lazy, plan_of
-from mrpipe.plan.joining import How, Join, Lookup, Using, by_join_key, means_missing
+from mrpipe.plan.joining import How, Join, Lookup, Using, by_join_key, is_missing
 from mrpipe.plan.nodes import Plan, Read
 from mrpipe.text import counted, name_of, show
 
@@ -87,7 +87,7 @@ def _field_as_wide_as(field: Callable[[Any], Any], fields: list[Any], value: Any
 
 def _as_wide_as(fields: list[Any], key: Any) -> Any:
     """The key of one side, unless it could never equal the other side's tuple of these fields."""
-    if not (means_missing(type(key)) or (isinstance(key, tuple) and len(key) == len(fields))):
+    if not (is_missing(key) or (isinstance(key, tuple) and len(key) == len(fields))):
         raise UsageError(
             f"One side of the join has the fields {show(fields)}, which give a tuple of "
             f"{len(fields)}, and the other has the key {show(key)}. They can never match. Name "
@@ -99,7 +99,10 @@ def _as_wide_as(fields: list[Any], key: Any) -> Any:
 def _unless_missing(fields: Callable[[Any], tuple[Any, ...]], value: Any) -> Any:
     """As in SQL, a key of several fields matches nothing if one of them is missing."""
     key = fields(value)
-    return None if any(map(means_missing, map(type, key))) else key
+    for part in key:
+        if is_missing(part):
+            return None
+    return key
 
 
 def _built(build: Callable[..., Any], results: dict[str, Any]) -> Plan:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Literal
 
 from mrpipe.plan.nodes import Node, Outline, Plan, Read, Runs, body
@@ -13,11 +12,13 @@ from mrpipe.text import counted
 
 How = Literal["inner", "left", "semi", "anti"]
 
+_PRESENT = frozenset({str, int, tuple})
+_OF_PANDAS = ("NAType", "NaTType")
 
-@lru_cache(64)
-def means_missing(kind: Any) -> bool:
-    """Whether it is the type of `None`, or of pandas's `NA` or `NaT`. These match nothing."""
-    return kind.__name__ in ("NoneType", "NAType", "NaTType")
+
+def is_missing(key: object) -> bool:
+    """Whether it is `None`, or the `NA` or `NaT` of pandas. Such a join key matches nothing."""
+    return key is None or (type(key) not in _PRESENT and type(key).__name__ in _OF_PANDAS)
 
 
 def by_join_key(on: Callable[[Any], Any] | None, key: Any, value: Any) -> list[Pair]:
