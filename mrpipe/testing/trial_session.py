@@ -31,7 +31,7 @@ from mrpipe.errors import InvalidKeyError, RuleError, SerializationError, UsageE
 from mrpipe.folds.fold import Fold, identity
 from mrpipe.jobs.job import AnyJob
 from mrpipe.plan.batches import Batched, MapBatches
-from mrpipe.plan.joining import Join, Using, by_join_key
+from mrpipe.plan.joining import Join, Using, by_join_key, is_missing
 from mrpipe.plan.keys import check_key
 from mrpipe.plan.nodes import Call, Loop, Node, Plan, Read, body
 from mrpipe.plan.sorting import Sort, Take
@@ -203,7 +203,7 @@ class _TrialWatcher(Watcher):
         self.count, self.waiting, how = self.count - 1, waiting, node.stage.how
         pairs: list[Pair] = []
         for (key, _), (wanted, value) in zip(given, self._stage([(node.stage, given)])):
-            matches = [] if wanted is None else [match for _, match in table.get(wanted, ())]
+            matches = [] if is_missing(wanted) else [match for _, match in table.get(wanted, ())]
             if how in ("semi", "anti"):
                 pairs += [(key, value)] * (bool(matches) == (how == "semi"))
             else:

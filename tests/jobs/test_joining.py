@@ -382,6 +382,7 @@ def test_the_missing_values_of_pandas_match_nothing(on, memory):
     rows = {n: {"day": day, "n": 0} for n, day in enumerate([pd.NaT, pd.NA, None, "Monday"])}
     job = join(rows, on, other_on=on, how="semi")
     assert list(job(rows, executor=Sequential(memory=memory))) == [3]
+    check(job, rows, model=lambda data: job(data), processes=False)
 
 
 @pytest.mark.parametrize(
