@@ -14,7 +14,7 @@ from contextvars import Context
 from copy import copy
 from functools import cache
 from threading import Event
-from time import perf_counter
+from time import process_time
 from types import FrameType
 from typing import Any
 
@@ -90,9 +90,9 @@ class Overlap:
             begun = Event()
             self._running = [self._thread.submit(self._repeat, begun, self._earlier)]
             begun.wait()
-        start = perf_counter()
+        start = process_time()  # Not the clock, or a busy machine would make fewer pauses.
         self._running = list(wait(self._running, _SECONDS_FOR_ONE).not_done)
-        self._seconds -= perf_counter() - start
+        self._seconds -= _SECONDS_FOR_ONE if self._running else process_time() - start
 
     def _repeat(self, begun: Event, earlier: Any) -> None:
         """What it returns or raises does not count."""
