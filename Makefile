@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
+# The tests start hundreds of interpreters, which must not each compile what they import.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint lowest bench bench-quick bench-spill soak playground clean
 
 demo: $(VENV)/ready
@@ -50,9 +53,11 @@ $(VENV)/ready: setup.cfg
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/ready-dev: $(VENV)/ready
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	touch $@
+# Most of what these packages hold is never imported, so it is quicker not to compile it all.
+$(VENV)/ready-dev: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
+	touch $(VENV)/ready $@
 
 .venv-bench/ready: setup.cfg benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench

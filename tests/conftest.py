@@ -1,5 +1,6 @@
 """Settings and fixtures for all tests."""
 
+import gc
 import os
 import signal
 
@@ -40,3 +41,8 @@ def executor(request):
     executor = made[request.param]()
     yield executor
     executor.shutdown()
+
+
+def pytest_collection_finish():
+    """Otherwise each full garbage collection would walk all the libraries that tests import."""
+    gc.freeze()

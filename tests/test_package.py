@@ -96,7 +96,16 @@ def test_a_wheel_with_no_extras_runs_the_readmes_first_example(tmp_path):
     shutil.rmtree(tmp_path / "clone")
     run(sys.executable, "-m", "venv", "--without-pip", "env")
     python = shutil.which("python", path=tmp_path / "env" / "bin")
-    run(sys.executable, "-m", "pip", "--python", python, "install", *tmp_path.glob("*.whl"))
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "--no-compile",
+        *tmp_path.glob("*.whl"),
+    )
 
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     example = re.search(r"```python\n(.*?)```", readme, re.S)[1]

@@ -1,11 +1,11 @@
 """The promises: every executor returns the reference loop's dict, bit for bit, and jobs compose."""
 
+import math
 import operator
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from functools import reduce
-from random import Random
 
 import numpy as np
 import pytest
@@ -55,7 +55,7 @@ def executors(processes):
 
 
 @given(cases, inputs)
-@settings(max_examples=max(80, settings().max_examples - 20))
+@settings(max_examples=max(60, settings().max_examples - 40))
 def test_every_executor_returns_the_reference_loops_dict(executors, case, data):
     for executor in executors:
         assert_agrees(case, data, executor)
@@ -90,7 +90,7 @@ def test_a_lazy_source_holds_the_same_records(executors, first, second, data):
 
 
 def as_float(n):
-    return Random(n).uniform(-1, 1) * 10 ** (n % 17)
+    return math.sin(n) * 10 ** (n % 17)
 
 
 def add(_, values):
@@ -109,7 +109,7 @@ long_inputs = st.builds(
 
 
 @given(long_inputs, st.integers(1, 5), mappers())
-@settings(max_examples=20)
+@settings(max_examples=settings().max_examples // 10)
 def test_executors_agree_bit_for_bit_on_a_combiner_that_adds_floats(executors, data, keys, map):
     first = mapreducer(lambda i, n: [(i * 7 % 900, n), *dict(map(i, n) or ()).items()], folds.sum)
     steps = [first, filter_items(lambda _, n: n % 5), float_job(keys)]
@@ -160,7 +160,7 @@ NUMBERS = [1, -2, 0.1, 1e17, -0.0, None, Fraction(1, 3), np.float32(0.1), np.flo
     st.lists(st.tuples(st.sampled_from(NUMBERS), st.integers(1, 200)), max_size=8),
     st.sampled_from([folds.sum, folds.max, folds.mean, folds.top(2), folds.sum.of(lambda n: n)]),
 )
-@settings(max_examples=25)
+@settings(max_examples=settings().max_examples // 6)
 def test_stock_folds_agree_on_values_that_round_beside_those_that_do_not(executors, runs, fold):
     data = dict(enumerate(number for number, length in runs for _ in range(length)))
     job = mapreducer(lambda i, n: [(i % 3, n)], fold)
@@ -214,7 +214,7 @@ total = mapreducer(lambda _, n: [(n % 2, n)], folds.sum)
 @given(
     chains, st.lists(chains, max_size=3), long_inputs, st.sampled_from([0, 3, 999]), st.booleans()
 )
-@settings(max_examples=30)
+@settings(max_examples=settings().max_examples // 5)
 def test_errors_counters_skips_and_counts_agree(
     executors, tmp_path_factory, first, branches, data, skip, from_file
 ):

@@ -25,7 +25,7 @@ def output_of(*command):
 
 
 def mypy():
-    lines = output_of("mypy", "--follow-imports=silent", "--output=json").splitlines()
+    lines = output_of("mypy", "--output=json").splitlines()
     return [
         (Path(each["file"]).name, each["line"], each["message"])
         for each in map(json.loads, lines)
