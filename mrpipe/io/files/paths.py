@@ -57,9 +57,10 @@ def _named_apart(places: Iterable[Place]) -> Iterator[Place]:
 def find(places: Sequence[Place], compression: str | None = "infer") -> list[File]:
     """The files that are there now, in reading order. Each comes once."""
     found = [pair for given in places for pair in _steady_versions(given)]
+    if len({version.inode for _, version in found}) < len(found):  # Resolving paths is slow.
+        found = [found[index] for index in distinct([where for where, _ in found])]
     stamp, files = os.urandom(8), []
-    for index in distinct([where for where, _ in found]):
-        where, version = found[index]
+    for where, version in found:
         file = File(
             where.name, where, version.size or 0, version, stamp, codec_of(where, compression)
         )

@@ -293,7 +293,7 @@ class Web(Remote):
         return [Entry(Web(without_secrets(url), url, self.fs), False) for url in urls]
 
     def version(self) -> Version:
-        size, tag, _ = super().version()
+        size, tag, *_ = super().version()
         if not size:  # A server that makes its answer on request may report 0 or nothing.
             return Version(None, None, seekable=False)
         with explained(self.name), self.fs.open(self.path, size=size, cache_type="none") as stream:

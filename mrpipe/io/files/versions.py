@@ -32,6 +32,8 @@ class Version(NamedTuple):
     size: int | None
     tag: Any
     seekable: bool = True
+    #: Of a local file, in the process that listed it. Two names of one file have the same.
+    inode: int = 0
 
 
 def changed(name: str) -> ReadError:
@@ -43,13 +45,14 @@ def changed(name: str) -> ReadError:
 
 def local_version(path: str, status: os.stat_result) -> Version:
     """A small file is known by its checksum, and a large one by its inode and time as well."""
-    size = status.st_size
+    size, inode = status.st_size, status.st_ino
     descriptor = os.open(path, _READ)
     try:
         if size > _SAMPLE:
-            return Version(size, (_checksum(descriptor, size), status.st_ino, status.st_mtime_ns))
+            tag = _checksum(descriptor, size), inode, status.st_mtime_ns
+            return Version(size, tag, True, inode)
         data = _read(descriptor, size or _MOST_AHEAD)  # Files such as those of /proc claim size 0.
-        return Version(len(data), zlib.crc32(data))
+        return Version(len(data), zlib.crc32(data), True, inode)
     finally:
         os.close(descriptor)
 
