@@ -12,8 +12,7 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Collection
 from contextvars import ContextVar
 from inspect import isawaitable
 from typing import Any
@@ -27,30 +26,28 @@ def new_moment() -> str:
 
 
 class Lease:
-    """Holds the values that one task or step has used, so that no other run can close them."""
+    """Holds the values that one task or step has used, so that no other run can close them.
 
-    __slots__ = "held", "moment"
+    A `with` block runs under it, unless it is inside another: a job in a mapper shares that one.
+    """
+
+    __slots__ = "_setting", "held", "moment"
 
     def __init__(self, moment: str) -> None:
         self.moment, self.held = moment, threading.local()
+
+    def __enter__(self) -> None:
+        self._setting = lease.set(lease.get() or self)
+
+    def __exit__(self, *_: object) -> None:
+        lease.reset(self._setting)
+        self.end()
 
     def end(self) -> None:
         self.held = threading.local()
 
 
 lease: ContextVar[Lease | None] = ContextVar("mrpipe.lease", default=None)
-
-
-@contextmanager
-def leased(moment: str) -> Iterator[None]:
-    """Run a task or a step in this block. A job inside another shares that one's lease."""
-    own = Lease(moment)
-    setting = lease.set(lease.get() or own)
-    try:
-        yield
-    finally:
-        lease.reset(setting)
-        own.end()
 
 
 class Held:

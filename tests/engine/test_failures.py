@@ -297,3 +297,15 @@ def test_a_mapping_that_cannot_list_its_records_fails_in_the_read_phase(executor
 
     error = failure_of(map_values(abs), Closed(a=1), executor, LookupError)
     assert error.__notes__[0].endswith("read phase")
+
+
+def test_a_frozen_error_from_a_step_in_the_caller_is_raised_as_it_is():
+    @dataclass(frozen=True)
+    class Refused(Exception):
+        code: int
+
+    def refuse(_):
+        raise Refused(3)
+
+    with pytest.raises(Refused):
+        (map_values(abs) | refuse)({1: 1})
