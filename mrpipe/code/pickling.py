@@ -13,7 +13,7 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cached_property, lru_cache, partial, singledispatch
+from functools import cached_property, lru_cache, partial, singledispatch, singledispatchmethod
 from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -57,7 +57,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # cloudpickle's table is a ChainMap, which is slow to ask about every object.
         own, registered = cloudpickle.Pickler.dispatch_table.maps
         self.dispatch_table = {**registered, **own, object: reduce_marker, curry: _reduce_curry}
-        self.dispatch_table |= zone_reducers()
+        self.dispatch_table |= {singledispatchmethod: _reduce_dispatching, **zone_reducers()}
         super().__init__(file, protocol, **options)
 
     def reducer_override(self, obj: Any) -> Any:
@@ -105,6 +105,11 @@ def _register(dispatcher: Any, registry: dict[type, Any]) -> None:
     """A stored class may hold a dispatcher, so this keeps its module and name."""
     for cls, function in registry.items():
         dispatcher.register(cls, function)
+
+
+def _reduce_dispatching(method: Any) -> Any:
+    """On Python 3.13 it holds a cache of weak references."""
+    return singledispatchmethod, (method.func,), {"dispatcher": method.dispatcher}
 
 
 def _reduce_curry(curried: Any) -> Any:

@@ -100,7 +100,8 @@ def _text_in_copied_code(answer: object) -> str | None:
     """The name of a variable with text, which is stored since its code has no name to import."""
     code = (each for each in code_within(answer) if isinstance(each, FunctionType | type))
     for variable in reach(*filterfalse(_is_stored_by_name, code)):
-        if variable.kind in ("global", "closure") and texts_in([variable.value]):
+        texts = texts_in([variable.value]) if variable.kind in ("global", "closure") else ()
+        if any(map(str.isalnum, "".join(texts))):  # A dataclass's own repr holds "...".
             return variable.key
     return None
 
