@@ -14,6 +14,7 @@ from typing import Any
 from toolz import partition_all
 
 from mrpipe.cli.arguments import READER_OPTIONS
+from mrpipe.code.users_code import package_of
 from mrpipe.engine.failures import without_engine
 from mrpipe.errors import MrpipeError, ParseError, ReadError, WriteError
 from mrpipe.text import printable_lines, show
@@ -89,8 +90,8 @@ def report(error: BaseException) -> str:
 
 def _passed_through_job(error: BaseException) -> bool:
     """Whether the traceback has a frame that is not of mrpipe, or of what it opens files with."""
-    frames = [frame for frame, _ in traceback.walk_tb(without_engine(error).__traceback__)]
-    packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames}
+    frames = traceback.walk_tb(without_engine(error).__traceback__)
+    packages = {package_of(frame.f_globals.get("__name__")) for frame, _ in frames}
     return bool(packages - _FILE_HANDLERS if isinstance(error, OSError) else packages)
 
 

@@ -85,12 +85,8 @@ def visible_state(root: object, packages: Collection[str]) -> str:
         named = variables_named(texts_in([root, *(variable.value for variable in found)]))
         parts = sorted((variable.key, _of_variable(digests, variable)) for variable in found)
         return digests.of([digests.of(root), parts, {name: os.environ[name] for name in named}])
-    except (
-        Opaque,
-        SerializationError,
-        RuntimeError,
-    ):  # Too deep, or another thread is changing it.
-        return ""
+    except (Opaque, SerializationError, RuntimeError):
+        return ""  # It is nested too deeply, or another thread is changing it.
 
 
 class _Lenient(Digests):

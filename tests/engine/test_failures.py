@@ -300,12 +300,8 @@ def test_a_mapping_that_cannot_list_its_records_fails_in_the_read_phase(executor
 
 
 def test_a_frozen_error_from_a_step_in_the_caller_is_raised_as_it_is():
-    @dataclass(frozen=True)
-    class Refused(Exception):
-        code: int
-
     def refuse(_):
-        raise Refused(3)
+        raise Frozen(3)
 
-    with pytest.raises(Refused):
+    with pytest.raises(Frozen):
         (map_values(abs) | refuse)({1: 1})

@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
@@ -73,22 +72,18 @@ def distinct(places: Sequence[Place]) -> list[int]:
 
     Of several names, the first with the fewest links stays, since its suffix and folders count.
     """
-    real_folder = cache(os.path.realpath)  # To resolve each file's whole path is slow.
-
-    def identity(where: Place) -> object:
-        if isinstance(where, Remote):
-            return where.fs, where.path
-        folder, name = os.path.split(where.path)
-        if name in ("", ".", "..") or os.path.islink(where.path):
-            return os.path.normcase(os.path.realpath(where.path))
-        return os.path.normcase(os.path.join(real_folder(folder), name))
-
     kept: dict[object, int] = {}
     for index, where in enumerate(places):
-        earlier = kept.setdefault(key := identity(where), index)
+        earlier = kept.setdefault(key := _identity(where), index)
         if earlier != index and _links(where) < _links(places[earlier]):
             kept[key] = index
     return sorted(kept.values())
+
+
+def _identity(where: Place) -> object:
+    if isinstance(where, Remote):
+        return where.fs, where.path
+    return os.path.normcase(os.path.realpath(where.path))
 
 
 def _links(where: Place) -> int:

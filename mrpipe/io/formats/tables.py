@@ -134,11 +134,8 @@ def _check(values: Sequence[Any], kind: Kind) -> None:
     """Raise `ValueError` unless a column of this kind holds all the values as they are."""
     found = Decimal if isinstance(kind, Digits) else datetime if kind is Zoned else kind or NoneType
     found = type(kind) if isinstance(kind, dict | list) else found
-    if strays := set(map(type, values)) - {
-        NoneType,
-        found,
-        int if found in (float, Decimal) else found,
-    }:
+    allowed = {NoneType, found, int} if found in (float, Decimal) else {NoneType, found}
+    if strays := set(map(type, values)) - allowed:
         stray = next(value for value in values if type(value) in strays)
         raise ValueError(f"{show(stray)} is among values of type {found.__name__}")
     if found is Decimal and any(type(n) is int and not -(2**63) <= n < 2**63 for n in values):
